@@ -6,7 +6,7 @@ from importlib.metadata import version
 from invoke.collection import Collection
 from invoke.program import Program
 
-from torchkiln.cli import building, diagnosing, housekeeping, planning, publishing, verifying
+from torchkiln.cli import building, diagnosing, housekeeping, planning, publishing, sharing, verifying
 from torchkiln.locations import NOXFILE, home
 
 
@@ -18,6 +18,7 @@ def all_tasks() -> Collection:
         *diagnosing.TASKS,
         *housekeeping.TASKS,
         *publishing.TASKS,
+        *sharing.TASKS,
     )
 
 
