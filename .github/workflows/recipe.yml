@@ -10,6 +10,11 @@ on:
       smoke_label: { type: string, required: true }
       bundle: { type: string, required: true }
       publish: { type: boolean, required: true }
+    secrets: # see docs/sharing.md
+      TORCHKILN_CACHE: { required: false }
+      TORCHKILN_CLUSTER_TOKEN: { required: false }
+      CACHE_ACCESS_KEY_ID: { required: false }
+      CACHE_SECRET_ACCESS_KEY: { required: false }
 
 permissions: {}
 
@@ -25,6 +30,15 @@ jobs:
         with:
           persist-credentials: false
       - uses: ./.github/actions/bootstrap
+      - name: Get access to GitHub's cache, which only actions are given
+        id: github-cache
+        if: vars.TORCHKILN_CACHE == 'github'
+        uses: actions/github-script@ed597411d8f924073f98dfc5c65a23a2325f34cd # v8.0.0
+        with:
+          script: |
+            core.setSecret(process.env.ACTIONS_RUNTIME_TOKEN)
+            core.setOutput('token', process.env.ACTIONS_RUNTIME_TOKEN)
+            core.setOutput('url', process.env.ACTIONS_RESULTS_URL)
       # Toolchains, objects and the compiler cache stay on the runner, in TORCHKILN_HOME.
       - name: Build, repair and verify
         id: build
@@ -33,6 +47,13 @@ jobs:
           RECIPE: ${{ inputs.recipe }}
           PLATFORM: ${{ inputs.platform }}
           BUNDLE: ${{ inputs.bundle }}
+          TORCHKILN_CACHE: ${{ secrets.TORCHKILN_CACHE || vars.TORCHKILN_CACHE }}
+          AWS_ACCESS_KEY_ID: ${{ secrets.CACHE_ACCESS_KEY_ID }}
+          AWS_SECRET_ACCESS_KEY: ${{ secrets.CACHE_SECRET_ACCESS_KEY }}
+          ACTIONS_RUNTIME_TOKEN: ${{ steps.github-cache.outputs.token }}
+          ACTIONS_RESULTS_URL: ${{ steps.github-cache.outputs.url }}
+          TORCHKILN_CLUSTER: ${{ inputs.platform == 'linux-x86_64' && vars.TORCHKILN_CLUSTER || '' }}
+          TORCHKILN_CLUSTER_TOKEN: ${{ secrets.TORCHKILN_CLUSTER_TOKEN }}
         run: python -m torchkiln.publishing.actions build
       - name: Write the summary
         if: always() && steps.build.outcome != 'skipped'

@@ -67,6 +67,11 @@ jobs:
       smoke_label: ${{ matrix.smoke_label }}
       bundle: ${{ inputs.bundle != 'default' && inputs.bundle || vars.TORCHKILN_BUNDLE }}
       publish: ${{ github.event_name == 'push' || inputs.publish }}
+    secrets:
+      TORCHKILN_CACHE: ${{ secrets.TORCHKILN_CACHE }}
+      TORCHKILN_CLUSTER_TOKEN: ${{ secrets.TORCHKILN_CLUSTER_TOKEN }}
+      CACHE_ACCESS_KEY_ID: ${{ secrets.CACHE_ACCESS_KEY_ID }}
+      CACHE_SECRET_ACCESS_KEY: ${{ secrets.CACHE_SECRET_ACCESS_KEY }}
 
   index:
     name: Publish the index

@@ -45,6 +45,22 @@ def test_the_plan_runs_in_the_recipes_image_and_only_cache_and_wheelhouse_are_wr
     assert engines.calls("run")[1]["mounts"] == run["mounts"]
 
 
+def test_a_shared_cache_and_a_cluster_are_passed_by_name(engines):
+    settings = {
+        "TORCHKILN_CACHE": "s3://objects?endpoint=http://127.0.0.1:1",
+        "AWS_ACCESS_KEY_ID": "hush",
+        "AWS_SECRET_ACCESS_KEY": "hush",
+        "TORCHKILN_CLUSTER": "127.0.0.1:1",
+        "TORCHKILN_CLUSTER_TOKEN": "hush",
+    }
+    bad = engines.build("--cuda", "11.4", **settings | {"TORCHKILN_CLUSTER_TOKEN": ""})
+    assert (bad.returncode, "needs a token" in bad.stderr, engines.calls("build")) == (2, True, [])
+    assert engines.build("--cuda", "11.4", **settings).returncode == 0
+    (run,) = engines.calls("run")
+    assert {f"--env={name}" for name in settings} <= set(run["arguments"])
+    assert "hush" not in f"{run['arguments']} {run['request']}"
+
+
 @pytest.mark.parametrize(
     ("settings", "program", "flags"),
     [

@@ -93,6 +93,14 @@ def test_a_build_has_days_and_only_a_gpu_test_leads_to_publishing():
     assert (JOBS["recipe.publish"]["needs"], JOBS["recipe.publish"]["if"]) == ("smoke", "inputs.publish")
 
 
+def test_the_secrets_of_sharing_reach_the_build_step_and_no_other():
+    declared = set(WORKFLOWS["recipe"][ON]["workflow_call"]["secrets"])
+    assert set(JOBS["wheels.recipe"]["secrets"]) == declared
+    (step,) = [step for step in STEPS if "secrets." in str(step)]
+    assert (step["id"], set(re.findall(r"secrets\.(\w+)", str(step["env"])))) == ("build", declared)
+    assert {"TORCHKILN_CACHE", "TORCHKILN_CLUSTER", "TORCHKILN_CLUSTER_TOKEN"} <= set(step["env"])
+
+
 def test_the_steps_and_tests_that_workflows_name_exist():
     from torchkiln.publishing.actions.__main__ import STEPS as written
 

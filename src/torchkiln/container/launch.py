@@ -20,6 +20,7 @@ from torchkiln.locations import home, wheelhouse_named
 from torchkiln.planning.plan import Plan
 from torchkiln.running.reporting import say
 from torchkiln.running.stamps import fingerprint, locked
+from torchkiln.sharing.settings import chosen_remotes
 
 _SETTINGS = "/etc/torchkiln"
 _SECONDS_TO_STOP = 30
@@ -37,6 +38,7 @@ def build_in_container(plan: Plan, flags: BuildFlags, *, last: str) -> None:
             "A container has a cache of its own, without what `fetch` brought here.",
             "Run `invoke fetch --to FOLDER`, and add --from FOLDER.",
         )
+    chosen_remotes()
     base, wheelhouse = base_image(plan, flags.image), wheelhouse_named(flags.wheelhouse)
     inputs = sharing.plan_inputs(plan)
     bundle = Path(flags.bundle_folder).expanduser().resolve() if flags.bundle_folder else None
@@ -82,7 +84,7 @@ def cache_for(image: str) -> Path:
 
 def _run(engine: Engine, image: str, cache: Path, options: list[str], request: Path) -> None:
     settings = sharing.settings_files()
-    network = sharing.network_variables()
+    network = sharing.network_variables() | chosen_remotes().variables
     fixed = {"TORCHKILN_HOME": cache, "HOME": cache / "home", "USER": "torchkiln"}
     name = f"torchkiln-{fingerprint(str(cache))[:12]}"
     # We hold the cache's lock, so a container of this name is left from a torchkiln that was killed.

@@ -19,6 +19,10 @@ _TOKEN_ADVICE = (
 )
 
 
+class WrongToken(Unavailable):
+    pass
+
+
 @dataclass(frozen=True)
 class Capacity:
     workers: int
@@ -49,7 +53,7 @@ class Cluster:
     def check_token(self, seconds: float) -> None:
         # Only a request for a job has its token checked. An empty one gets no further than that.
         if self._ask("POST", "alloc_job", seconds).status_code in (401, 403):
-            raise Unavailable(f"refuses {TOKEN_VARIABLE}")
+            raise WrongToken(f"refuses {TOKEN_VARIABLE}")
 
     def _ask(self, method: str, what: str, seconds: float) -> requests.Response:
         headers = {"Accept": "application/json", "Authorization": f"Bearer {self.token}"}

@@ -18,14 +18,23 @@ from torchkiln.locations import home
 from torchkiln.running.process import own_tool, run
 from torchkiln.running.reporting import say
 from torchkiln.running.stamps import locked, provided
-from torchkiln.sharing.cluster import SCHEDULER_PORT, VARIABLE, Cluster, chosen_cluster, cluster_token
+from torchkiln.sharing.cluster import (
+    SCHEDULER_PORT,
+    VARIABLE,
+    Cluster,
+    WrongToken,
+    chosen_cluster,
+    cluster_token,
+)
 from torchkiln.toolchains.conda import install_packages
 
 WORKER_PORT = 10501
 
 _SHORTEST_TOKEN = 16
 _SECONDS_TO_ANSWER = 10
-_EMPTY_JOB_REQUEST = "failed with error"  # how the scheduler logs a build's check of its token
+_EMPTY_JOB_REQUEST = (
+    "didn't have a binary content type"  # how the scheduler logs a build's check of its token
+)
 # What a worker does for each job: mount an overlay, and start a sandbox.
 _TRIAL = (
     'cd "$1" && mkdir l u w m && mount -t overlay -o lowerdir=l,upperdir=u,workdir=w overlay m'
@@ -64,6 +73,10 @@ def run_worker(listen: str | None, *, dry: bool = False) -> None:
         raise Refused("A worker tells builds its address, so --listen must name a single one.")
     try:
         cluster.check_token(_SECONDS_TO_ANSWER)
+    except WrongToken as error:
+        raise Refused(
+            f"The scheduler {error.message}.", "Give the token that it was started with."
+        ) from error
     except Unavailable as error:
         say(f"The scheduler {error.message}. The worker will keep trying.", style="yellow")
     if dry:
@@ -98,7 +111,7 @@ def check_sandbox(bubblewrap: Path, folder: Path) -> None:
     if done.returncode:
         raise Refused(
             f"A worker cannot make its sandbox here: {' '.join(done.stderr.split())}",
-            "It needs user namespaces, a TORCHKILN_HOME that can hold an overlay, and root before Linux 5.11.",
+            "It needs user namespaces, a TORCHKILN_HOME that takes overlays, and root before Linux 5.11.",
         )
 
 
