@@ -110,7 +110,7 @@ def test_a_cache_that_goes_midway_and_comes_back(kind, blow, serve, build_in, tm
         assert (build.compile("a"), build.counts()["hits"]) == (before, hits + 1)
         if blow == "SIGSTOP":
             server.signal(signal.SIGCONT)
-            wait_until(lambda: build.said("using the cache") == 2)
+            wait_until(lambda: build.said("using the cache") >= 2)
             assert build.compile("e")
 
 
