@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 
 import pytest
 from loopback import file_server
@@ -12,6 +13,7 @@ from torchkiln.planning.resolver import resolve
 from torchkiln.toolchains import conda_channel, nvidia
 from torchkiln.toolchains.cuda import provide_cuda
 from torchkiln.toolchains.cudnn import provide_cudnn
+from torchkiln.toolchains.python import provide_python
 
 
 def plan_with(providers, **flags):
@@ -86,3 +88,12 @@ def test_the_conda_mirror_is_the_machines(tmp_path, monkeypatch, settings, expec
     monkeypatch.setenv("CONDARC", str(tmp_path / "condarc"))
     monkeypatch.delenv("CONDA_CHANNEL_ALIAS", raising=False)
     assert conda_channel.channel() == expected
+
+
+@pytest.mark.real_tools
+@pytest.mark.parametrize("version", ["3.6", "3.8"])
+def test_python_h_compiles_from_its_own_folder_alone(toolchain, version):
+    (header,) = provide_python(version).parents[1].glob("include/python3*/Python.h")
+    subprocess.run(
+        [toolchain.gcc / "bin/g++", "-fsyntax-only", "-xc++", f"-I{header.parent}", header], check=True
+    )

@@ -14,7 +14,15 @@ def provide_python(version: str) -> Path:
     prefix = home() / "toolchains" / f"python-{version}"
     specs = python_specs(version)
     provided(prefix, specs, lambda folder: install_packages(specs, folder))
+    _stand_in_for_crypt(prefix)
     return prefix / ("python.exe" if os.name == "nt" else "bin/python")
+
+
+def _stand_in_for_crypt(prefix: Path) -> None:
+    """Before 3.9, Python.h includes crypt.h and uses nothing from it. conda-forge's sysroot has none."""
+    for header in prefix.glob("include/python3.[678]*/Python.h"):
+        if not header.with_name("crypt.h").exists():
+            header.with_name("crypt.h").touch()
 
 
 def python_specs(version: str) -> list[str]:
