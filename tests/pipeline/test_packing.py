@@ -1,5 +1,6 @@
 import email
 import os
+import random
 import subprocess
 import sys
 import zipfile
@@ -42,3 +43,14 @@ def test_dependencies_go_into_the_headers(tmp_path, description):
     add_dependencies(make_tree(tmp_path, description), ["soundfile"])
     metadata = email.message_from_string((tmp_path / "demo-1.0.dist-info/METADATA").read_text())
     assert (metadata.get_all("Requires-Dist"), metadata.get_payload()) == (["soundfile"], description[1:])
+
+
+def test_a_large_file_is_whole_and_the_same_on_any_number_of_cores(tmp_path, monkeypatch):
+    content = random.Random(1).randbytes(1 << 16) * 150
+    for cores in (1, 3):
+        monkeypatch.setattr("torchkiln.wheels.packing.usable_cores", lambda cores=cores: cores)
+        tree = make_tree(tmp_path / str(cores) / "tree")
+        (tree / "demo/large.so").write_bytes(content)
+        pack(tree, tree.parent / NAME)
+    assert zipfile.ZipFile(tmp_path / "3" / NAME).read("demo/large.so") == content
+    assert (tmp_path / "1" / NAME).read_bytes() == (tmp_path / "3" / NAME).read_bytes()

@@ -14,7 +14,13 @@ from torchkiln.stages.workspace import Tools, Workspace
 from torchkiln.wheels.packing import add_dependencies, pack
 
 # An update of torchkiln that repairs differently must not leave the old wheel looking fresh.
-_CODE = ("wheels/elf.py", "wheels/*_repair.py", "wheels/packing.py", "publishing/sbom/*.py")
+_CODE = (
+    "wheels/elf.py",
+    "wheels/*_repair.py",
+    "wheels/packing.py",
+    "wheels/deflating.py",
+    "publishing/sbom/*.py",
+)
 
 
 def repair(space: Workspace, tools: Tools, project: ProjectPlan, built: Stamp) -> Stamp:

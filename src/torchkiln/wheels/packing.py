@@ -8,10 +8,13 @@ import re
 import stat
 import zipfile
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from torchkiln.fetching.folders import files_under
+from torchkiln.host.survey import usable_cores
 from torchkiln.running.reporting import progress
+from torchkiln.wheels.deflating import ParallelDeflate
 
 _DATE = (2020, 1, 1, 0, 0, 0)
 
@@ -35,13 +38,15 @@ def pack(tree: Path, wheel: Path) -> None:
     total, done = sum((tree / name).stat().st_size for name in names), 0
     record = io.StringIO()
     rows = csv.writer(record, lineterminator="\n")
-    with zipfile.ZipFile(wheel, "w") as archive, progress("packing") as advance:
+    threads = ThreadPoolExecutor(usable_cores())
+    with threads, zipfile.ZipFile(wheel, "w") as archive, progress("packing") as advance:
         for name in names:
             entry = _entry(name, executable=bool((tree / name).stat().st_mode & stat.S_IXUSR))
             entry.file_size = (tree / name).stat().st_size  # zipfile needs it to choose the 64-bit format
             digest = hashlib.sha256()
             with (tree / name).open("rb") as source, archive.open(entry, "w") as target:
-                while block := source.read(1 << 22):
+                target._compressor = ParallelDeflate(threads)  # type: ignore[attr-defined]
+                while block := source.read(1 << 26):
                     digest.update(block)
                     done += target.write(block)
                     advance(done, total)
