@@ -21,12 +21,18 @@ _HEX = "[0-9a-f]"
 _BUILDS = f"builds/torch-*-cu*-{_HEX * 6}"
 _CONTAINERS = f"containers/*-{_HEX * 6}"
 _IN_HOME = {
-    "builds": ("build trees, with their compiled objects", [_BUILDS, "smoke/run-*", ".fetching-*"]),
+    "builds": (
+        "build trees, with their compiled objects",
+        [_BUILDS, f"{_BUILDS}-bench", "smoke/run-*", "worker/*-[0-9]*", ".fetching-*"],
+    ),
     "containers": ("the cache folders of --container", [_CONTAINERS]),
-    "cache": ("the compiler cache", [f"sccache/{_HEX}", "sccache/preprocessor"]),
+    "cache": ("the compiler cache", [f"sccache/{_HEX}", "sccache/preprocessor", "sccache-toolchains"]),
     "toolchains": (
         "Python, gcc, CUDA and cuDNN",
-        [f"toolchains/{kind}-[0-9]*" for kind in ("python", "pip", "gcc", "cuda", "cudnn", "nvtx")],
+        [
+            *(f"toolchains/{kind}-[0-9]*" for kind in ("python", "pip", "gcc", "cuda", "cudnn", "nvtx")),
+            "toolchains/bubblewrap",
+        ],
     ),
     "downloads": (
         "downloads and package lists",

@@ -4,9 +4,11 @@ import contextlib
 import errno
 import os
 import signal
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from torchkiln.cli.command import whole_number
 from torchkiln.errors import Failed, Refused
 from torchkiln.locations import wheelhouse_named
 from torchkiln.planning.display import show_plan
@@ -17,6 +19,7 @@ from torchkiln.planning.resolver import resolve
 from torchkiln.platforms import platform_for
 from torchkiln.running.process import CommandFailed
 from torchkiln.running.reporting import log, log_path, logging_to, say
+from torchkiln.sharing.settings import chosen_remotes
 from torchkiln.stages.disk import check_disk
 from torchkiln.stages.jobs import default_jobs
 from torchkiln.stages.pipeline import run_pipeline
@@ -40,17 +43,18 @@ class BuildFlags:
 
 
 def run_build(options: Options, flags: BuildFlags, *, last: str, dry: bool) -> None:
-    if flags.jobs is not None and not (flags.jobs.isdecimal() and int(flags.jobs) > 0):
-        raise Refused(f"--jobs takes a whole number from 1 up, not {flags.jobs!r}.")
+    if flags.jobs is not None:
+        whole_number("--jobs", flags.jobs)
     plan = _plan(options, flags)
     if dry or not plan.build_needed:
         return show_plan(plan)
+    chosen_remotes()  # refuses a bad setting before any work
     if flags.container or flags.image is not None or flags.engine is not None:
         from torchkiln.container.launch import build_in_container
 
         platform_for(plan)
         _check_writable(wheelhouse_named(flags.wheelhouse))
-        _stop_on_signals()
+        stop_on_signals()
         return build_in_container(plan, flags, last=last)
     build_plan(plan, flags, last=last)
 
@@ -62,17 +66,27 @@ def build_plan(plan: Plan, flags: BuildFlags, *, last: str) -> None:
         _check_writable(wheelhouse)
     if not flags.ignore_disk:
         check_disk(space)
-    _stop_on_signals()
+    stop_on_signals()
 
-    path = log_path(space.root.name)
+    projects = ", ".join(f"{project.name} {project.version}" for project in plan.projects)
+    title = f"{projects} for Python {plan.python} and architecture {' '.join(plan.archs)}"
+    with logged(space.root.name, title), _network(plan, flags):
+        records = run_pipeline(
+            space, last=last, jobs=int(flags.jobs or default_jobs()), wheelhouse=wheelhouse
+        )
+    if records:
+        show_summary(plan, records, wheelhouse)
+
+
+@contextlib.contextmanager
+def logged(name: str, title: str) -> Iterator[None]:
+    """Keep a log of the work inside, and end a failure with what that log explains."""
+    path = log_path(name)
     try:
-        with logging_to(path), _network(plan, flags):
-            projects = ", ".join(f"{project.name} {project.version}" for project in plan.projects)
-            say(f"{projects} for Python {plan.python} and architecture {' '.join(plan.archs)}")
+        with logging_to(path):
+            say(title)
             say(f"Log: {path}", style="dim")
-            records = run_pipeline(
-                space, last=last, jobs=int(flags.jobs or default_jobs()), wheelhouse=wheelhouse
-            )
+            yield
     except Failed as error:
         raise _explained(error, path) from error
     except OSError as error:
@@ -80,8 +94,6 @@ def build_plan(plan: Plan, flags: BuildFlags, *, last: str) -> None:
             raise
         advice = "Make room (`invoke clean` shows what can go). The same command goes on from here."
         raise Failed("The disk is full.", advice) from error
-    if records:
-        show_summary(plan, records, wheelhouse)
 
 
 def _plan(options: Options, flags: BuildFlags) -> Plan:
@@ -116,7 +128,7 @@ def _check_writable(folder: Path) -> None:
         raise Refused(f"Wheels cannot be written to {folder}.", "Name another folder with --wheelhouse.")
 
 
-def _stop_on_signals() -> None:
+def stop_on_signals() -> None:
     """A closed terminal or a cancelled CI job stops the compilers just as Ctrl-C does."""
     for number in signal.valid_signals():
         if (

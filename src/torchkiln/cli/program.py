@@ -6,7 +6,16 @@ from importlib.metadata import version
 from invoke.collection import Collection
 from invoke.program import Program
 
-from torchkiln.cli import building, diagnosing, housekeeping, planning, publishing, sharing, verifying
+from torchkiln.cli import (
+    benchmarking,
+    building,
+    diagnosing,
+    housekeeping,
+    planning,
+    publishing,
+    sharing,
+    verifying,
+)
 from torchkiln.locations import NOXFILE, home
 
 
@@ -19,6 +28,7 @@ def all_tasks() -> Collection:
         *housekeeping.TASKS,
         *publishing.TASKS,
         *sharing.TASKS,
+        *benchmarking.TASKS,
     )
 
 

@@ -124,7 +124,7 @@ def _memory(machine: Survey, plan: Plan) -> Check:
         return Check(
             "memory", "problem", f"The build needs about {least:g} GiB, but there are {have}. Add swap."
         )
-    jobs = max(1, min(machine.cores, int(machine.memory / needs.memory_per_job)))
+    jobs = needs.memory.jobs(machine.memory, machine.cores)
     return Check("memory", "ok", f"{machine.memory:.1f} GiB is enough for {jobs} of {machine.cores} cores.")
 
 

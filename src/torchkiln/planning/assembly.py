@@ -119,11 +119,17 @@ def _plan_project(project: Project, choice: Choice, archs: ArchList) -> tuple[Pr
         patches=select_patches(project, release, chosen, own.missing_submodules, own.patches),
         features=tuple(switches.features),
         features_off=switches.off,
-        precompiled_headers=own.precompiled_headers,
+        precompiled_headers=_precompiled_headers(own, choice) if project == "torch" else {},
         precompiled_headers_skip=own.precompiled_headers_skip,
         extra_dependencies=tuple(switches.dependencies),
     )
     return planned, {**switches.env, **versions}
+
+
+def _precompiled_headers(own: ProjectRecipe, choice: Choice) -> dict[str, tuple[str, ...]]:
+    rules = (rule for rule in facts.precompiled_table().rules if rule.when.holds(choice.combination))
+    headers = next((rule.headers for rule in rules), {}) | own.precompiled_headers
+    return {target: names for target, names in headers.items() if names}
 
 
 def _source(project: Project, release: str, own: ProjectRecipe, place: str | None) -> Source:

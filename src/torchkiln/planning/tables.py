@@ -177,8 +177,33 @@ class SourceTable(Table):
     libraries: dict[LibraryName, LibraryRelease]
 
 
+class PrecompiledRule(Model):
+    when: Condition
+    headers: dict[str, tuple[str, ...]]  # CMake target -> headers
+
+
+class PrecompiledTable(Table):
+    rules: tuple[PrecompiledRule, ...]
+
+
+class Memory(Model):
+    """The peaks of one compile, in GiB."""
+
+    ordinary: float
+    heavy: float
+    heavy_files: tuple[str, ...]
+
+    def jobs(self, memory: float, cores: int) -> int:
+        """As many as fit while one of them is heavy."""
+        return max(1, min(cores, 1 + int((memory - self.heavy) / self.ordinary)))
+
+    def heavy_jobs(self, memory: float, jobs: int) -> int:
+        """How many of `jobs` may be heavy at once."""
+        return max(1, min(jobs, int((memory - jobs * self.ordinary) / (self.heavy - self.ordinary))))
+
+
 class NeedsTable(Table):
-    memory_per_job: float
+    memory: Memory
     least_memory: dict[Project, float]
     toolchains: float
     disk: dict[Project, float]

@@ -49,7 +49,10 @@ class Platform(Protocol):
     def compiler_environment(self, space: Workspace, tools: Tools) -> dict[str, str]:
         """The variables that name the compilers, their flags and their search paths."""
 
-    def extension_environment(self, space: Workspace, tools: Tools, launcher: Path) -> dict[str, str]:
+    def launcher(self, space: Workspace) -> Path:
+        """The program that goes in front of a compiler's command, and leads to sccache."""
+
+    def extension_environment(self, space: Workspace, tools: Tools, project: ProjectPlan) -> dict[str, str]:
         """What torchvision and torchaudio need on top of that."""
 
     def library_commands(self, library: Library, prefix: Path) -> list[list[str]]:

@@ -14,6 +14,7 @@ from torchkiln.errors import Refused
 from torchkiln.locations import home
 from torchkiln.planning.plan import Library, Plan, ProjectPlan
 from torchkiln.platforms.interface import Endpoint, search_path
+from torchkiln.platforms.linux_launchers import launched_compiler, launched_toolkit, launcher
 from torchkiln.running.process import run
 from torchkiln.running.stamps import Facts, write_whole
 from torchkiln.stages.workspace import Tools, Workspace
@@ -98,24 +99,24 @@ class Linux:
             "LC_ALL": "C.UTF-8",
         }
 
-    def extension_environment(self, space: Workspace, tools: Tools, launcher: Path) -> dict[str, str]:
-        # torch's extension builder takes one word for its compiler, so the cache goes in through a script.
-        script = space.root / "launchers/g++"
-        write_whole(
-            script,
-            f'#!/bin/sh\nexec {shlex.join([str(launcher), str(tools.compiler.root / "bin/g++")])} "$@"\n',
-        )
-        script.chmod(0o755)
+    def launcher(self, space: Workspace) -> Path:
+        return launcher(space)
+
+    def extension_environment(self, space: Workspace, tools: Tools, project: ProjectPlan) -> dict[str, str]:
         flags = f"{_OLD_SYSROOT_FLAGS} -g0"
         nvcc_flags = []
         if int(tools.compiler.version.split(".")[0]) >= 8:
             flags += f" -Wp,-fmacro-prefix-map={space.root}=."
             nvcc_flags.append(f"-Xcompiler=-Xpreprocessor,-fmacro-prefix-map={space.root}=.")
+        # torchaudio's CMake takes the launcher itself, and wants the real toolkit.
+        toolkit = tools.cuda.root
+        if project.name == "torchvision":
+            toolkit = launched_toolkit(space, toolkit, nvcc_flags)
         return {
-            "CXX": str(script),
+            "CXX": str(launched_compiler(space, tools.compiler.root / "bin/g++")),
             "CFLAGS": flags,
             "CXXFLAGS": flags,
-            "PYTORCH_NVCC": shlex.join([str(launcher), str(tools.cuda.root / "bin/nvcc"), *nvcc_flags]),
+            "CUDA_HOME": str(toolkit),
             "CUDAFLAGS": " ".join(nvcc_flags),
             # setup.py imports torch, which may have left these libraries to the machine.
             "LD_LIBRARY_PATH": search_path(_nvidia_folders(tools)),

@@ -14,6 +14,7 @@ from torchkiln.locations import ENV, home
 from torchkiln.planning.plan import Library, Plan, ProjectPlan
 from torchkiln.platforms.interface import Endpoint, search_path
 from torchkiln.platforms.windows_job import end_descendants_with_us
+from torchkiln.running.process import own_tool
 from torchkiln.running.stamps import Facts, file_sha256, fingerprint
 from torchkiln.stages.workspace import Tools, Workspace
 from torchkiln.toolchains import msvc
@@ -84,9 +85,13 @@ class Windows:
             "VSLANG": "1033",  # English, which ninja, torch and `diagnose` can read
         }
 
-    def extension_environment(self, space: Workspace, tools: Tools, launcher: Path) -> dict[str, str]:
+    def launcher(self, space: Workspace) -> Path:
+        return own_tool("sccache")
+
+    def extension_environment(self, space: Workspace, tools: Tools, project: ProjectPlan) -> dict[str, str]:
         # torch's extension builder writes this into a ninja file, and calls cl by name whatever is set.
-        return {"PYTORCH_NVCC": subprocess.list2cmdline([launcher, tools.cuda.root / WINDOWS.nvcc])}
+        nvcc = [self.launcher(space), tools.cuda.root / WINDOWS.nvcc]
+        return {"PYTORCH_NVCC": subprocess.list2cmdline(nvcc)}
 
     def library_commands(self, library: Library, prefix: Path) -> list[list[str]]:
         project = ENV / "cmake/windows" / library.name

@@ -23,6 +23,10 @@ class CommandFailed(Failed):
     def __init__(self, program: str, status: int, output: str) -> None:
         super().__init__(f"{program} exited with status {status}.")
         self.output = output
+        self._made_from = (program, status, output)
+
+    def __reduce__(self) -> tuple[type["CommandFailed"], tuple[str, int, str]]:
+        return CommandFailed, self._made_from  # so that it can leave a worker process
 
 
 def run(

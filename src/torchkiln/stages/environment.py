@@ -6,7 +6,6 @@ import re
 from torchkiln.locations import ENV
 from torchkiln.planning.plan import ProjectPlan
 from torchkiln.platforms import platform_for
-from torchkiln.running.process import own_tool
 from torchkiln.stages.workspace import Tools, Workspace
 
 CMAKE_INCLUDE = ENV / "cmake/project.cmake"
@@ -42,7 +41,7 @@ def project_settings(space: Workspace, tools: Tools, project: ProjectPlan) -> di
     """Every variable that decides what is built. When one changes, the project is configured again."""
     platform = platform_for(space.plan)
     # Forward slashes, because CMake takes a backslash for an escape.
-    cuda, launcher = tools.cuda.root.as_posix(), own_tool("sccache")
+    cuda, launcher = tools.cuda.root.as_posix(), platform.launcher(space)
     packages = platform.package_root(space.packages)
     prefixes = [space.built_libraries, packages]
     settings = {
@@ -69,7 +68,7 @@ def project_settings(space: Workspace, tools: Tools, project: ProjectPlan) -> di
             project
         )
     else:
-        settings |= platform.extension_environment(space, tools, launcher) | {
+        settings |= platform.extension_environment(space, tools, project) | {
             "CMAKE_CUDA_COMPILER_LAUNCHER": launcher.as_posix(),
             "CMAKE_TOOLCHAIN_FILE": CMAKE_COMMON.as_posix(),
             "PYTHONPATH": str(space.torch_site),

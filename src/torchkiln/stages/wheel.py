@@ -8,17 +8,14 @@ from pathlib import Path
 from torchkiln.data import table
 from torchkiln.errors import Failed
 from torchkiln.planning.plan import ProjectPlan
-from torchkiln.platforms import platform_for
-from torchkiln.running.process import CommandFailed
-from torchkiln.running.reporting import progress, say
+from torchkiln.running.reporting import say
 from torchkiln.running.stamps import Facts, Stamp, emptied, file_sha256, fingerprint, read_stamp, write_whole
 from torchkiln.stages.compiler_cache import compiler_cache
+from torchkiln.stages.compiling import OnLine, compile_project, outlasting_faults
 from torchkiln.stages.environment import CMAKE_COMMON, CMAKE_INCLUDE, inherited_environment, project_settings
 from torchkiln.stages.nox_session import run_step
 from torchkiln.stages.patch import source_list
 from torchkiln.stages.workspace import Tools, Workspace
-
-_NINJA_STATUS = re.compile(r"\[(\d+)/(\d+)\] ")
 
 
 def wheel(
@@ -31,11 +28,15 @@ def wheel(
     cmake_files = [file_sha256(path) for path in (CMAKE_INCLUDE, CMAKE_COMMON)]
     configuration = fingerprint(settings, requirements, project.features, cmake_files, foundation)
 
-    def build() -> Facts:
-        with compiler_cache(space) as cache:
+    def attempt(jobs: int, watch: OnLine) -> None:
+        with compiler_cache(space, jobs) as cache:
             env = inherited_environment(space) | cache | settings
             _configure(space, tools, project, env, fingerprint(configuration, sources.identity), foundation)
-            _compile(space, tools, project, env, jobs)
+            _remove_packed_files(space, project)
+            compile_project(space, tools, project, env, jobs, watch)
+
+    def build() -> Facts:
+        outlasting_faults(space, attempt, jobs)
         return {"wheel": unrepaired_wheel(space, project).name}
 
     name = f"wheel {project.name} for {space.plan.python}"
@@ -102,34 +103,8 @@ def _remove_installed_files(space: Workspace, project: ProjectPlan) -> None:
                 path.unlink(missing_ok=True)
 
 
-def _compile(space: Workspace, tools: Tools, project: ProjectPlan, env: dict[str, str], jobs: int) -> None:
+def _remove_packed_files(space: Workspace, project: ProjectPlan) -> None:
     emptied(space.unrepaired(project))
     build = space.tree(project) / "build"
     for packed_earlier in [*build.glob("lib.*"), *build.glob("bdist.*")]:
         shutil.rmtree(packed_earlier)
-    faults = table("building")["faults"]
-    patterns, retries = faults[platform_for(space.plan).system], faults["passing_retries"]
-    seen: set[str] = set()
-
-    def watch(line: str) -> None:
-        if status := _NINJA_STATUS.match(line):
-            advance(int(status[1]), int(status[2]))
-        else:
-            seen.update(fault for fault in patterns if any(re.search(each, line) for each in patterns[fault]))
-
-    while True:
-        say(f"    compiling with {jobs} job{'s' if jobs > 1 else ''}")
-        parallel = {"MAX_JOBS": str(jobs), "CMAKE_BUILD_PARALLEL_LEVEL": str(jobs)}
-        try:
-            with progress(project.name) as advance:
-                return run_step(space, tools.python, env | parallel, "wheel", project.name, on_line=watch)
-        except CommandFailed:
-            if "out_of_memory" in seen and jobs > 1:
-                say("    a compiler was killed, most likely for lack of memory")
-                jobs //= 2
-            elif "passing" in seen and retries:
-                say("    nvcc failed in a way that it is known to at random; trying again")
-                retries -= 1
-            else:
-                raise
-            seen.clear()

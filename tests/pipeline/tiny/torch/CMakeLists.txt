@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.19)
 project(Torch C CXX)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 # Like torch, it goes on without a CUDA that it cannot use.
 include(CheckLanguage)

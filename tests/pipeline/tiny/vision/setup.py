@@ -17,7 +17,7 @@ class BuildWithNvcc(build_ext):
             archs = os.environ["TORCH_CUDA_ARCH_LIST"].replace(".", "").replace(";", " ").split()
             targets = [f"-gencode=arch=compute_{a[:2]},code=sm_{a[:2]}" for a in archs]
             targets += [f"-gencode=arch=compute_{a[:2]},code=compute_{a[:2]}" for a in archs if "PTX" in a]
-            nvcc = [*os.environ["PYTORCH_NVCC"].split(), "-ccbin", os.environ["CC"], "-Xcompiler=-fPIC"]
+            nvcc = [os.environ["CUDA_HOME"] + "/bin/nvcc", "-ccbin", os.environ["CC"], "-Xcompiler=-fPIC"]
             subprocess.run([*nvcc, *targets, "-c", os.path.abspath(source), "-o", output], check=True)
             extension.sources.remove(source)
             extension.extra_objects.append(output)

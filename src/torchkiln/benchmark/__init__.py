@@ -1,0 +1,1 @@
+"""What `bench` measures. docs/speed.md has the method."""

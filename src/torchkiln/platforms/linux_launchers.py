@@ -1,0 +1,46 @@
+"""The scripts through which upstream's builds reach torchkiln's launcher."""
+
+import shlex
+import sys
+from pathlib import Path
+
+from torchkiln.running.process import own_tool
+from torchkiln.running.stamps import emptied, write_whole
+from torchkiln.stages.workspace import Workspace
+
+_PYTHON = (sys.executable, "-I", "-m")
+
+
+def launcher(space: Workspace) -> Path:
+    """Its path is in each of ninja's commands, so it stays the same wherever torchkiln is installed."""
+    steps = shlex.join([*_PYTHON, "torchkiln.launcher.nvcc_steps"])
+    _script(
+        space.root / "launchers/for-sccache/nvcc",
+        f'case " $* " in *" --dryrun "*) exec {steps} "$@" ;; esac\nexec "$TORCHKILN_NVCC" "$@"',
+    )
+    return _calling(space.root / "launchers/compile", *_PYTHON, "torchkiln.launcher", own_tool("sccache"))
+
+
+def launched_compiler(space: Workspace, compiler: Path) -> Path:
+    """torch's extension builder takes one word for its compiler."""
+    return _calling(space.root / "launchers" / compiler.name, launcher(space), compiler)
+
+
+def launched_toolkit(space: Workspace, toolkit: Path, nvcc_flags: list[str]) -> Path:
+    """A view of the toolkit. Before torch 2, the extension builder takes no other nvcc than CUDA_HOME's."""
+    view = emptied(space.root / "launchers/cuda")
+    for entry in toolkit.iterdir():
+        if entry.name != "bin":
+            (view / entry.name).symlink_to(entry)
+    _calling(view / "bin/nvcc", launcher(space), toolkit / "bin/nvcc", *nvcc_flags)
+    return view
+
+
+def _calling(path: Path, *command: str | Path) -> Path:
+    return _script(path, f'exec {shlex.join(map(str, command))} "$@"')
+
+
+def _script(path: Path, text: str) -> Path:
+    write_whole(path, f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+    return path

@@ -1,0 +1,156 @@
+"""The launcher, with real nvcc, gcc and sccache."""
+
+import os
+import re
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import pytest
+
+from torchkiln.launcher.architectures import sharing_architectures
+from torchkiln.planning.facts import needs_table
+from torchkiln.platforms.linux_launchers import launcher
+from torchkiln.running.reporting import logging_to
+from torchkiln.stages.compiler_cache import compiler_cache
+from torchkiln.stages.environment import inherited_environment
+from torchkiln.stages.jobs import job_settings
+from torchkiln.stages.workspace import Workspace
+
+pytestmark = pytest.mark.real_tools
+
+KERNEL = "__global__ void add(int* sum) { atomicAdd(sum, STEP); }\n"
+
+
+@pytest.fixture
+def compiling(kepler_plan, toolchain, empty_home):
+    """Opens a build folder, and gives a function that compiles in it as ninja would."""
+
+    @contextmanager
+    def folder(name):
+        space = Workspace(kepler_plan, empty_home / name)
+        with logging_to(space.root / "log"), compiler_cache(space) as cache:
+            env = inherited_environment(space) | cache | {"PATH": f"{toolchain.gcc}/bin:{os.defpath}"}
+
+            def compile_(*words):
+                command = [launcher(space), *words]
+                return subprocess.run(command, cwd=space.root, env=env, capture_output=True, text=True)
+
+            yield space.root, compile_
+
+    return folder
+
+
+def gencode(*archs):
+    return [word for arch in archs for word in ("-gencode", f"arch=compute_{arch},code=sm_{arch}")]
+
+
+def nvcc_command(toolchain, source, *flags):
+    host = f"-ccbin={toolchain.gcc}/bin/g++"
+    return [f"{toolchain.cuda}/bin/nvcc", host, "-Wno-deprecated-gpu-targets", *flags, "-c", str(source)]
+
+
+def test_device_code_is_found_from_another_folder(compiling, toolchain):
+    for name in ("first", "a-second-one"):
+        with compiling(name) as (root, compile_):
+            (root / "add.cu").write_text(KERNEL)
+            command = nvcc_command(toolchain, root / "add.cu", "-DSTEP=1", *gencode(35))
+            assert compile_(*command, "-o", "add.o").returncode == 0
+    counts = dict(re.findall(r"^Cache (hits|misses) +(\d+)$", (root / "log").read_text(), re.MULTILINE))
+    assert counts == {"hits": "4", "misses": "0"}
+
+
+@pytest.mark.parametrize(
+    ("step", "flags", "sharing"),
+    [
+        ("1", [], ["37", "61"]),
+        ("(__CUDA_ARCH__ == 370)", [], []),
+        ("\n#if __CUDA_ARCH__ >= 610\n__dp4a(1, 2, 3)\n#else\n5\n#endif\n", [], ["37"]),
+        ("1", ["-gencode=arch=compute_61,code=compute_61"], ["37"]),
+        ('\n#include "missing.h"\n', [], []),
+    ],
+)
+def test_architectures_share_a_front_end_only_for_the_same_source(toolchain, tmp_path, step, flags, sharing):
+    (tmp_path / "add.cu").write_text(KERNEL.replace("STEP", step))
+    outputs = ["-MD", "-MF", str(tmp_path / "add.d"), "-o", str(tmp_path / "add.o")]
+    nvcc, *words = nvcc_command(toolchain, tmp_path / "add.cu", *gencode(35, 37, 60, 61), *flags, *outputs)
+    assert sharing_architectures(nvcc, words) == sharing
+    assert [path.name for path in tmp_path.iterdir()] == ["add.cu"]
+
+
+def test_a_shared_front_end_gives_each_card_the_code_that_it_would_have_had(compiling, toolchain):
+    with compiling("shared") as (root, compile_):
+        (root / "add.cu").write_text(KERNEL)
+        command = nvcc_command(toolchain, root / "add.cu", "-DSTEP=1", *gencode(35, 37))
+        assert compile_(*command, "-o", "shared.o").returncode == 0
+        subprocess.run([*command, "-o", root / "plain.o"], check=True)
+    assert re.search(r"^Cache misses \(PTX\) +1$", (root / "log").read_text(), re.MULTILINE)
+
+    def machine_code(name):
+        dump = [toolchain.cuda / "bin/cuobjdump", "-elf", root / name]
+        text = subprocess.check_output(dump, text=True)
+        return re.findall(r"^arch = (sm_\d+)|^\.text\..*\n(?:.*\n)((?:0x.*\n)+)", text, re.MULTILINE)
+
+    assert [arch for arch, _ in machine_code("shared.o") if arch] == ["sm_35", "sm_37"]
+    assert len([code for _, code in machine_code("shared.o") if code]) == 2
+    assert machine_code("shared.o") == machine_code("plain.o")
+
+
+@pytest.mark.parametrize(
+    ("source", "status", "error"), [("float taken;", 0, ""), ("float taken = oops;", 1, "oops")]
+)
+def test_a_clash_with_the_precompiled_headers_is_no_error(compiling, toolchain, source, status, error):
+    with compiling("headers") as (root, compile_):
+        (root / "cmake_pch.hxx").write_text("extern int taken;\n")
+        (root / "a.cpp").write_text(source)
+        flags = ["-Winvalid-pch", "-include", root / "cmake_pch.hxx", "-o", "a.o", "-c", "a.cpp"]
+        result = compile_(toolchain.gcc / "bin/g++", *flags)
+    assert (result.returncode, (root / "a.o").exists()) == (status, not status)
+    assert "without the precompiled headers" in result.stdout
+    assert error in result.stderr
+    assert "conflicting" not in result.stdout + result.stderr
+
+
+def test_heavy_files_take_turns_and_others_do_not_wait(tmp_path):
+    # The stand-in for sccache runs until its input ends, so the test decides when a compile is over.
+    (tmp_path / "compile").write_text('#!/bin/sh\ntouch "$TMPDIR/started-${3##*/}"\ncat\n')
+    (tmp_path / "compile").chmod(0o755)
+    env = os.environ | job_settings(3) | {"TMPDIR": str(tmp_path), "TORCHKILN_HEAVY_JOBS": "1"}
+
+    def start(name):
+        command = [
+            sys.executable,
+            "-m",
+            "torchkiln.launcher",
+            tmp_path / "compile",
+            "g++",
+            "-c",
+            f"/a/{name}",
+        ]
+        return subprocess.Popen(command, env=env, stdin=subprocess.PIPE)
+
+    def has_started(name, seconds=30):
+        deadline = time.monotonic() + seconds
+        while not (tmp_path / f"started-{name}").exists() and time.monotonic() < deadline:
+            time.sleep(0.05)
+        return (tmp_path / f"started-{name}").exists()
+
+    with start("RegisterCPU.cpp") as first:
+        assert has_started("RegisterCPU.cpp")
+        with start("RegisterCUDA.cpp"), start("Cross.cpp"):
+            assert has_started("Cross.cpp")
+            assert not has_started("RegisterCUDA.cpp", seconds=1)
+            first.communicate()
+            assert has_started("RegisterCUDA.cpp")
+
+
+@pytest.mark.parametrize("memory", [1, 2, 4, 8, 16, 64, 512])
+@pytest.mark.parametrize("cores", [1, 4, 64])
+def test_the_measured_peaks_of_all_jobs_fit_the_memory(memory, cores):
+    peaks = needs_table().memory
+    jobs = peaks.jobs(memory, cores)
+    heavy = peaks.heavy_jobs(memory, jobs)
+    assert 1 <= heavy <= jobs <= cores
+    assert jobs == 1 or heavy * peaks.heavy + (jobs - heavy) * peaks.ordinary <= memory
+    assert jobs == cores or peaks.heavy + jobs * peaks.ordinary > memory
