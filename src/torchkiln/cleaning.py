@@ -20,10 +20,13 @@ from torchkiln.wheels.record import record_path
 _HEX = "[0-9a-f]"
 _BUILDS = f"builds/torch-*-cu*-{_HEX * 6}"
 _CONTAINERS = f"containers/*-{_HEX * 6}"
+_BENCH = f"{_BUILDS}-bench"
+_WORKERS = "worker/[!.]*-[0-9]*"
+_LOCKED_IN_USE = (_BUILDS, _BENCH, _CONTAINERS, _WORKERS)
 _IN_HOME = {
     "builds": (
         "build trees, with their compiled objects",
-        [_BUILDS, f"{_BUILDS}-bench", "smoke/run-*", "worker/*-[0-9]*", ".fetching-*"],
+        [_BUILDS, _BENCH, _WORKERS, "smoke/run-*", ".fetching-*"],
     ),
     "containers": ("the cache folders of --container", [_CONTAINERS]),
     "cache": ("the compiler cache", [f"sccache/{_HEX}", "sccache/preprocessor", "sccache-toolchains"]),
@@ -76,7 +79,7 @@ def size_of(paths: Iterable[Path]) -> int:
 
 def remove(chosen: Sequence[Kind]) -> None:
     with contextlib.ExitStack() as locks:
-        for build in [*home().glob(_BUILDS), *home().glob(_CONTAINERS)]:
+        for build in (path for pattern in _LOCKED_IN_USE for path in home().glob(pattern)):
             try:
                 locks.enter_context(FileLock(lock_path(build), timeout=0))
             except Timeout as error:

@@ -64,3 +64,13 @@ def test_the_plan_for_people(capsys):
     assert "Off: USE_NCCL (the bundled NCCL does not compile for 3.0)" in shown
     show_plan(plan("--gpu K80"))
     assert capsys.readouterr().out.splitlines()[1].startswith("  pip install torch==2.3.1 ")
+
+
+def test_the_estimate_grows_with_the_work(tmp_path):
+    def estimate(*flags):
+        done = invoke(tmp_path, "plan", "--cuda", "11.4", "--platform", "linux-x86_64", "--json", *flags)
+        return json.loads(done.stdout)["estimate"]
+
+    least, one_card, all_cards = estimate("--arch=3.5", "--only=torch"), estimate("--arch=3.5"), estimate()
+    for figure in ("cpu_minutes", "disk_gib"):
+        assert 0 < least[figure] < one_card[figure] < all_cards[figure]

@@ -16,12 +16,14 @@ _JSON = {"json": "Print one JSON object."}
 def plan(context: Context, options: Options, json: bool = False) -> None:
     """Show what build would do, and why. Downloads and writes nothing."""
     from torchkiln.host.machine import own_python
+    from torchkiln.planning.costs import cpu_minutes, disk_needs
     from torchkiln.planning.display import show_plan
     from torchkiln.planning.resolver import resolve, with_notes
 
     planned = with_notes(resolve(options), options, None if options.recipe else own_python())
     if json:
-        print(dumps(planned.model_dump(mode="json"), indent=2))
+        estimate = {"cpu_minutes": cpu_minutes(planned), "disk_gib": sum(disk_needs(planned).values())}
+        print(dumps(planned.model_dump(mode="json") | {"estimate": estimate}, indent=2))
     else:
         show_plan(planned)
 

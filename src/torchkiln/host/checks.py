@@ -8,6 +8,7 @@ from torchkiln.errors import Refused
 from torchkiln.host.survey import Survey
 from torchkiln.planning import facts
 from torchkiln.planning.conditions import Combination
+from torchkiln.planning.costs import disk_needs
 from torchkiln.planning.drivers import driver_at_least
 from torchkiln.planning.plan import Gpu, Plan
 from torchkiln.planning.rules import clashes
@@ -126,15 +127,6 @@ def _memory(machine: Survey, plan: Plan) -> Check:
         )
     jobs = needs.memory.jobs(machine.memory, machine.cores)
     return Check("memory", "ok", f"{machine.memory:.1f} GiB is enough for {jobs} of {machine.cores} cores.")
-
-
-def disk_needs(plan: Plan) -> dict[str, float]:
-    """GiB in each folder, for a first build."""
-    needs = facts.needs_table()
-    names = [project.name for project in plan.projects]
-    builds = sum(needs.disk[name] + needs.disk_per_arch[name] * len(plan.archs) for name in names)
-    cache = needs.toolchains + builds + (0 if "torch" in names else needs.ready_made_torch)
-    return {"cache": cache, "wheelhouse": needs.wheelhouse, "temporary": needs.temporary}
 
 
 def _disk(machine: Survey, plan: Plan) -> Iterator[Check]:

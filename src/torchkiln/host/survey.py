@@ -10,6 +10,7 @@ import psutil
 
 from torchkiln.host.gpus import Detection, detect_gpus
 from torchkiln.host.jetson import find_jetson
+from torchkiln.host.limits import usable_cores, usable_memory
 from torchkiln.host.machine import own_python, this_machine, tool_version
 from torchkiln.host.windows import home_fault, long_paths_enabled
 from torchkiln.locations import default_wheelhouse, home
@@ -17,7 +18,6 @@ from torchkiln.planning.plan import PlatformName
 from torchkiln.toolchains.msvc import installed_toolsets
 
 GIB = 2**30
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _VERSION_PATTERNS = {
     "git": r"version (\S+)",
     "gcc": r"\) (\d+\.\d+\.\d+)",
@@ -66,16 +66,6 @@ def survey() -> Survey:
         toolsets=tuple(toolset.version for toolset in installed_toolsets()),
         path_fault=" ".join(fault) if fault else None,
     )
-
-
-def usable_cores() -> int:
-    return len(psutil.Process().cpu_affinity())
-
-
-def usable_memory() -> int:
-    """In bytes. A container's limit counts."""
-    limits = [Path(name).read_text().strip() for name in _CGROUP_LIMITS if Path(name).exists()]
-    return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])
 
 
 def _swap() -> int:

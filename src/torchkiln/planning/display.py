@@ -1,10 +1,12 @@
 """A plan, for people."""
 
+import math
 import shutil
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from torchkiln.planning.costs import cpu_minutes, disk_needs
 from torchkiln.planning.plan import Plan, ProjectPlan
 from torchkiln.planning.source import Source
 
@@ -26,6 +28,7 @@ def plan_lines(plan: Plan) -> Iterator[str]:
         for project in plan.projects:
             yield from _section(project.wheel, map(_wrapped, _project_lines(project)))
         yield from _section("Toolchain", map(_wrapped, _toolchain_lines(plan)))
+        yield from _section("Estimate", map(_wrapped, _estimate_lines(plan)))
     yield from _section("Warnings", map(_wrapped, plan.warnings))
     # A command stays on one line, to be copied.
     yield from _section("Also", (f"  {note}".replace(": invoke ", ":\n    invoke ") for note in plan.notes))
@@ -75,6 +78,21 @@ def _toolchain_lines(plan: Plan) -> Iterator[str]:
     yield f"Build venv: {' '.join(toolchain.build_requirements)}"
     needs = "only the driver" if plan.bundle == "all" else "the machine's CUDA"
     yield f"Bundle: {plan.bundle} (the wheels need {needs})"
+
+
+def _estimate_lines(plan: Plan) -> Iterator[str]:
+    minutes = cpu_minutes(plan)
+    yield f"Time: {', '.join(f'{_rounded(minutes / cores)} on {cores} cores' for cores in (2, 4, 16))}"
+    yield f"Disk: {sum(disk_needs(plan).values()):.0f} GiB"
+    if plan.projects[0].name == "torch":
+        yield (
+            "Timed on a 2.6 GHz Xeon with the recipe kepler-1.13, which has many features off. "
+            "A newer or fuller torch takes longer, and so does a Jetson."
+        )
+
+
+def _rounded(minutes: float) -> str:
+    return f"{math.ceil(minutes)} min" if minutes < 90 else f"{minutes / 60:.1f} h"
 
 
 def _describe(source: Source) -> str:

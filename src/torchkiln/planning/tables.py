@@ -204,6 +204,8 @@ class Memory(Model):
 
 class NeedsTable(Table):
     memory: Memory
+    cpu_minutes: dict[Project, float]
+    cpu_minutes_per_further_arch: dict[Project, float]
     least_memory: dict[Project, float]
     toolchains: float
     disk: dict[Project, float]

@@ -51,18 +51,21 @@ def read_torch_wheel(text: str) -> TorchWheel:
 def _cuda_of(path: Path, label: str) -> str | None:
     if match := re.match(r"cu\d{3}", label):
         return match[0]
-    stated = re.search(r"^cuda\b.*= *(?:None|'([\d.]+)')", _version_file(path), re.MULTILINE)
-    if label == "cpu" or (stated and not stated[1]):
+    stated = stated_cuda(path)
+    if label == "cpu" or stated == "":
         raise Refused(f"{path.name} has no CUDA.", "Give a CUDA build of torch, or leave out --torch-wheel.")
-    return stated[1] if stated else None
+    return stated
 
 
-def _version_file(path: Path) -> str:
+def stated_cuda(wheel: Path) -> str | None:
+    """What its torch/version.py says: "11.8", or "" for no CUDA. None if that cannot be read."""
     try:
-        with zipfile.ZipFile(path) as archive, archive.open("torch/version.py") as file:
-            return file.read(10_000).decode(errors="replace")
+        with zipfile.ZipFile(wheel) as archive, archive.open("torch/version.py") as file:
+            text = file.read(10_000).decode(errors="replace")
     except (zipfile.BadZipFile, KeyError):
-        return ""
+        return None
+    found = re.search(r"""^cuda\b.*= *(?:None|['"](\d+\.\d+))""", text, re.MULTILINE)
+    return (found[1] or "") if found else None
 
 
 def _platforms(path: Path, tag: str, label: str) -> tuple[PlatformName, ...]:

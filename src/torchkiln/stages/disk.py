@@ -5,7 +5,7 @@ import shutil
 from torchkiln.cleaning import size_of
 from torchkiln.errors import Refused
 from torchkiln.host.survey import GIB
-from torchkiln.planning.facts import needs_table
+from torchkiln.planning.costs import tree_size
 from torchkiln.stages.workspace import Workspace
 
 # `doctor` warns at the whole estimate. A refusal has to be sure.
@@ -13,11 +13,8 @@ _SURE_SHARE = 0.5
 
 
 def check_disk(space: Workspace) -> None:
-    needs = needs_table()
     unbuilt = [project.name for project in space.plan.projects if not space.repaired(project).exists()]
-    least = _SURE_SHARE * sum(
-        needs.disk[name] + needs.disk_per_arch[name] * len(space.plan.archs) for name in unbuilt
-    )
+    least = _SURE_SHARE * tree_size(space.plan, unbuilt)
     existing = next(folder for folder in (space.root, *space.root.parents) if folder.exists())
     free = shutil.disk_usage(existing).free / GIB
     if free < least and free < (lacking := least - size_of([space.root]) / GIB):

@@ -2,7 +2,8 @@
 
 import psutil
 
-from torchkiln.host.survey import GIB, usable_cores, usable_memory
+from torchkiln.host.limits import usable_cores, usable_memory
+from torchkiln.host.survey import GIB
 from torchkiln.planning.facts import needs_table
 from torchkiln.sharing.settings import jobs_with_cluster
 

@@ -1,11 +1,10 @@
 """The torch that torchvision and torchaudio are built against."""
 
-import re
-import zipfile
 from pathlib import Path
 
 from torchkiln.errors import Refused
 from torchkiln.locations import home
+from torchkiln.planning.torch_wheel import stated_cuda
 from torchkiln.running.stamps import Facts, Stamp, emptied, file_sha256, provided
 from torchkiln.stages.environment import tool_environment
 from torchkiln.stages.nox_session import run_step
@@ -27,20 +26,17 @@ def download_torch(space: Workspace, tools: Tools, requirement: str) -> Path:
 
 def check_torch_wheel(space: Workspace, wheel: Path) -> None:
     """torchvision and torchaudio refuse to import beside a torch for another CUDA."""
-    try:
-        with zipfile.ZipFile(wheel) as archive:
-            text = archive.read("torch/version.py").decode()
-    except (OSError, KeyError, zipfile.BadZipFile) as error:
-        raise Refused(f"{wheel} is not a whole torch wheel: {error}") from error
-    found = re.search(r"""^cuda\b.*= ['"](\d+\.\d+)""", text, re.MULTILINE)
-    if not found:
+    cuda = stated_cuda(wheel)
+    if cuda is None:
+        raise Refused(f"{wheel} is not a whole torch wheel: its torch/version.py cannot be read.")
+    if not cuda:
         raise Refused(
             f"{wheel.name} was built without CUDA.", "Give a torch wheel that has it, or build torch too."
         )
-    if found[1] != space.plan.cuda_series:
+    if cuda != space.plan.cuda_series:
         raise Refused(
-            f"{wheel.name} was built for CUDA {found[1]}, and this plan uses {space.plan.cuda_series}.",
-            f"Add --cuda {found[1]}.",
+            f"{wheel.name} was built for CUDA {cuda}, and this plan uses {space.plan.cuda_series}.",
+            f"Add --cuda {cuda}.",
         )
 
 

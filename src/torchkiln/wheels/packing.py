@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from torchkiln.fetching.folders import files_under
-from torchkiln.host.survey import usable_cores
+from torchkiln.host.limits import usable_cores
 from torchkiln.running.reporting import progress
 from torchkiln.wheels.deflating import ParallelDeflate
 
