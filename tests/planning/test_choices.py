@@ -98,10 +98,31 @@ def test_a_pair_in_doubt_is_allowed_with_a_warning():
 
 def test_notes_give_the_newest_torch_and_the_best_for_the_machines_python():
     options = options_of("--gpu gt710")
-    newer, for_python = with_notes(plan("--gpu gt710"), options, "3.12", Machine()).notes
+    _, newer, for_python = with_notes(plan("--gpu gt710"), options, "3.12", Machine()).notes
     assert newer.endswith("invoke plan --torch 2.7.1 --gpu gt710")
     assert for_python.endswith("torch 2.7.1 with CUDA 11.8: invoke plan --python 3.12 --gpu gt710")
-    assert len(with_notes(plan("--gpu gt710"), options, "3.8", Machine()).notes) == 1
+    assert len(with_notes(plan("--gpu gt710"), options, "3.8", Machine()).notes) == 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_offered"),
+    [
+        ("--gpu gt710", True),
+        ("--gpu gt710 --python 3.12 --driver 470", True),
+        ("--gpu gt710 --python 3.8", False),
+        ("--gpu gt710 --cuda 11.4", False),
+        ("--gpu gt710 --driver 440.33", False),
+        ("--gpu gt710 --platform windows", False),
+        ("--gpu 'GTX 660'", False),
+        ("--gpu 'GTX 1080'", False),
+        ("", False),
+    ],
+)
+def test_kepler_2_6_is_offered_where_it_fits_and_never_taken_unasked(flags, is_offered):
+    planned = with_notes(plan(flags), options_of(flags), None, Machine())
+    offers = [note.partition("invoke plan ")[2] for note in planned.notes if "kepler-2.6" in note]
+    assert planned.recipe != "kepler-2.6"
+    assert [plan(offer).torch for offer in offers] == ["2.6.0"] * is_offered
 
 
 def test_the_machine_gives_the_platform_and_a_jetsons_cuda():

@@ -29,9 +29,7 @@ def test_the_example_in_the_docs(save, tmp_path):
         "3.10",
         ("3.5",),
     )
-    assert [patch.path for patch in project(planned, "torch").patches] == [
-        str(tmp_path / "fixes/my-change.patch")
-    ]
+    assert project(planned, "torch").patches[-1].path == str(tmp_path / "fixes/my-change.patch")
     assert planned.env["torch"]["USE_MKLDNN"] == planned.env["torchaudio"]["BUILD_SOX"] == "0"
     assert project(planned, "torchaudio").features_off["BUILD_SOX"] == "this machine is offline"
 
@@ -134,7 +132,8 @@ def test_a_patchs_header_selects_it_and_line_ends_do_not_change_its_hash(save):
     flags = save('extends = "cuda-11.4"\nprojects.torch.patches = ["a.patch"]')
 
     def patches(more=""):
-        return project(plan(f"{flags} {more}"), "torch").patches
+        chosen = project(plan(f"{flags} {more}"), "torch").patches
+        return tuple(patch for patch in chosen if patch.name == "a.patch")
 
     save(header + DIFF, "a.patch")
     (plain,) = patches()

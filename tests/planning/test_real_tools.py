@@ -8,6 +8,7 @@ import subprocess
 import types
 import typing
 import zipfile
+from unittest import mock
 
 import pytest
 from official import official_wheel
@@ -17,6 +18,7 @@ from torchkiln.planning import facts
 
 pytestmark = pytest.mark.real_tools
 CPP_EXTENSION = "torch/utils/cpp_extension.py"
+CUDA_INIT = "torch/cuda/__init__.py"
 
 
 def output(*command, cwd=None):
@@ -28,7 +30,7 @@ def archs_in(text):
 
 
 def official_files(version, folder):
-    wanted = (CPP_EXTENSION, "torch/version.py", "c10/cuda/driver_api.h", "public/cuda.cmake")
+    wanted = (CPP_EXTENSION, CUDA_INIT, "torch/version.py", "c10/cuda/driver_api.h", "public/cuda.cmake")
     with zipfile.ZipFile(official_wheel(version)) as wheel:
         wheel.extractall(folder, [name for name in wheel.namelist() if name.endswith(wanted)])
     return folder
@@ -40,14 +42,19 @@ def apply_patches(planned, tree):
         output("git", "apply", patch.path, cwd=tree)
 
 
+def upstream_function(file, name, **scope):
+    module = ast.parse(file.read_text(encoding="utf-8"))
+    module.body = [node for node in module.body if getattr(node, "name", "") == name]
+    scope |= vars(typing)
+    exec(compile(module, file.name, "exec"), scope)
+    return scope[name]
+
+
 def arch_flags(tree, arch_list, nvcc_flags=None):
     """What upstream's own function makes of an architecture list."""
-    module = ast.parse((tree / CPP_EXTENSION).read_text(encoding="utf-8"))
-    module.body = [node for node in module.body if getattr(node, "name", "") == "_get_cuda_arch_flags"]
     environment = types.SimpleNamespace(environ={"TORCH_CUDA_ARCH_LIST": arch_list})
-    scope = {**vars(typing), "collections": collections, "os": environment}
-    exec(compile(module, CPP_EXTENSION, "exec"), scope)
-    return scope["_get_cuda_arch_flags"](nvcc_flags)
+    scope = {"collections": collections, "os": environment}
+    return upstream_function(tree / CPP_EXTENSION, "_get_cuda_arch_flags", **scope)(nvcc_flags)
 
 
 def test_nvcc_lists_the_tables_architectures(toolchain):
@@ -119,4 +126,24 @@ def test_the_nvml_patch_declares_the_type_that_the_driver_fills_in(toolchain, tm
     assert "'nvmlProcessInfo_v1_t' was not declared" in before.stderr
     apply_patches(plan("--torch 2.1.2 --cuda 11.2"), include)
     output(*command, cwd=include)
-    assert project(plan("--cuda 11.4"), "torch").patches == ()
+    assert not any("nvml" in patch.name for patch in project(plan("--cuda 11.4"), "torch").patches)
+
+
+@pytest.mark.parametrize(
+    ("capability", "before", "after"), [((3, 5), None, "1"), ((3, 7), "0", "0"), ((5, 0), None, None)]
+)
+def test_a_patched_torch_keeps_cublaslt_off_kepler_alone(capability, before, after, tmp_path):
+    tree, switch = official_files("2.1.2", tmp_path), "DISABLE_ADDMM_CUDA_LT"
+    apply_patches(plan("--cuda 11.4"), tree)
+    environ = {switch: before} if before else {}
+    check = upstream_function(
+        tree / CUDA_INIT,
+        "_check_capability",
+        os=types.SimpleNamespace(environ=environ),
+        torch=mock.MagicMock(),
+        device_count=lambda: 1,
+        get_device_capability=lambda device: capability,
+        get_device_name=str,
+    )
+    check()
+    assert environ.get(switch) == after

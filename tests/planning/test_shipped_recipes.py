@@ -77,9 +77,25 @@ def test_kepler_1_13():
         "cmake==3.26.4 ninja==1.11.1.1 wheel==0.42.0 setuptools==59.5.0 numpy==1.17.3 pyyaml==6.0.1 "
         "typing_extensions==4.7.1"
     )
-    assert "torch/missing-submodules/0001-build-without-foxi.patch" in [
-        patch.name for patch in project(planned, "torch").patches
+    assert [patch.name for patch in project(planned, "torch").patches] == [
+        "torch/missing-submodules/0001-build-without-foxi.patch"
     ]
+
+
+def test_the_two_kepler_2_6_recipes_make_the_same_wheels_from_other_sources():
+    tags, registries = (
+        plan(f"--recipe {name} --gpu gt710 --driver 470.256.02")
+        for name in ("kepler-2.6", "kepler-2.6-registries")
+    )
+    for planned in (tags, registries):
+        assert (planned.cuda, planned.cudnn, planned.archs, planned.ptx) == ("11.8.0", "8.7.0", ("3.5",), ())
+        assert project(planned, "torch").features == ("cuda", "cudnn", "lapack")
+    assert tags.wheels == registries.wheels
+    assert [each.source.tag for each in tags.projects] == ["v2.6.0", "v0.21.0", "v2.6.0"]
+    assert {each.source.kind for each in registries.projects} == {"debian"}
+    patches = [{patch.name for patch in project(planned, "torch").patches} for planned in (tags, registries)]
+    assert {name.split("/")[1] for name in patches[0]} == {"build-time", "kepler"}
+    assert {name.split("/")[1] for name in patches[0] ^ patches[1]} == {"missing-submodules"}
 
 
 def test_quickstart():

@@ -38,6 +38,10 @@ def fetch_source(source: Source, target: Path, *, libs: Path) -> str:
         wanted = (tree / source.subfolder).resolve()
         if not wanted.is_dir() or not wanted.is_relative_to(tree.resolve()):
             raise Failed(f"{used} holds no folder {source.subfolder or 'or file'}.")
+        # A wheel keeps its licence apart from its code, and the SBOM looks for it beside the code.
+        for licence in tree.glob("*.dist-info/LICENSE*"):
+            if not (wanted / licence.name).exists():
+                shutil.copy(licence, wanted)
         merge(wanted, target)
         return used
 

@@ -36,9 +36,14 @@ def decide(request: Request, machine: Machine) -> Choice | None:
     own = solve(request)
     if own is None:
         return None
-    by_recipe = (choice for each in _recipe_requests(request, machine) if (choice := solve(each)))
-    fitting = [choice for choice in by_recipe if _doubts(choice) <= _doubts(own)]
+    fitting = _by_recipes(own, machine, ("for its GPUs", "by default"))
     return max(fitting, key=lambda choice: numbers(choice.combination.torch), default=own)
+
+
+def alternatives(request: Request, machine: Machine) -> list[Choice]:
+    """The recipes that fit the request, and that are offered but never taken unasked."""
+    own = solve(request)
+    return _by_recipes(own, machine, ("as an alternative",)) if own else []
 
 
 def solve(request: Request) -> Choice | None:
@@ -50,11 +55,16 @@ def _doubts(choice: Choice) -> int:
     return len(list(clashes(choice.combination)))
 
 
-def _recipe_requests(request: Request, machine: Machine) -> Iterator[Request]:
+def _by_recipes(own: Choice, machine: Machine, kinds: tuple[str, ...]) -> list[Choice]:
+    solved = (solve(each) for each in _recipe_requests(own.request, machine, kinds))
+    return [choice for choice in solved if choice and _doubts(choice) <= _doubts(own)]
+
+
+def _recipe_requests(request: Request, machine: Machine, kinds: tuple[str, ...]) -> Iterator[Request]:
     """The request laid over each shipped recipe that is meant for it."""
     for file in shipped_recipes():
         recipe = file.read(request.platform)
-        if recipe.chosen == "by name" or request.platform not in recipe.known_platforms:
+        if recipe.chosen not in kinds or request.platform not in recipe.known_platforms:
             continue
         if request.archs.archs:
             is_for_target = request.archs.archs[0] in read_archs(recipe.archs or "").archs

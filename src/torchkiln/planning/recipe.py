@@ -63,7 +63,7 @@ class Recipe(Model):
     extends: str | None = None
     description: str = ""
     proof: Proof = "planned"
-    chosen: Literal["by name", "for its GPUs", "by default"] = "by name"
+    chosen: Literal["by name", "as an alternative", "for its GPUs", "by default"] = "by name"
     platform: PlatformName | None = None
     platforms: dict[PlatformName, dict[str, Any]] = Field(
         default_factory=dict

@@ -6,7 +6,7 @@ from torchkiln.errors import Refused
 from torchkiln.host.machine import Machine, this_machine
 from torchkiln.planning import facts
 from torchkiln.planning.assembly import assemble
-from torchkiln.planning.choice import decide, request_for, solve
+from torchkiln.planning.choice import alternatives, decide, request_for, solve
 from torchkiln.planning.flags import flags_of
 from torchkiln.planning.options import Options
 from torchkiln.planning.plan import Plan
@@ -25,12 +25,18 @@ def resolve(options: Options, machine: Machine | None = None) -> Plan:
 
 
 def with_notes(plan: Plan, options: Options, python: str | None, machine: Machine | None = None) -> Plan:
-    """Add the other choices worth knowing: a newer torch that has no recipe, and the best for `python`."""
+    """Add the other choices worth knowing: another recipe, a newer torch, and the best for `python`."""
     if options.recipe:
         return plan
     machine = machine or this_machine()
-    notes = []
-    newest = solve(request_for(options, machine))
+    request = request_for(options, machine)
+    notes = [
+        f"The recipe {offer.request.recipe_name} builds torch {offer.combination.torch} with CUDA "
+        f"{series_of(offer.combination.cuda)}, for Python {offer.combination.python}: "
+        f"invoke plan {flags_of(replace(options, recipe=offer.request.recipe_name))}"
+        for offer in (alternatives(request, machine) if plan.build_needed else [])
+    ]
+    newest = solve(request)
     if newest and numbers(newest.combination.torch) > numbers(plan.torch):
         other = newest.combination
         lack = "no recipe" if plan.build_needed else "no official wheel that serves"

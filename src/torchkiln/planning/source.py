@@ -26,7 +26,7 @@ class Source(Model):
     # "patched" is upstream's tarball with Debian's fixes applied; "packaging" is Debian's own tarball.
     part: Literal["upstream", "patched", "packaging"] = "upstream"
 
-    pypi: str | None = None  # `name==version` of an sdist
+    pypi: str | None = None  # `name==version` of an sdist, or of a wheel that holds sources
     libs: str | None = None  # a folder inside the prefix that holds the plan's conda packages
 
     sha256: str | None = Field(default=None, pattern=r"^[0-9a-f]{64}$")
