@@ -144,3 +144,14 @@ def test_an_unknown_error_among_parallel_jobs(project):
     finding = project.first_finding(f"{BUILD} -- -k 0")
     assert finding.id == "unknown-error"
     assert "1.cpp:1:18: error" in finding.context[finding.line]
+
+
+def test_an_empty_submodule_that_only_lends_its_headers(project):
+    project.write("a.c", "int a;\n")
+    project.cmake(
+        "C",
+        "add_library(opentelemetry::api INTERFACE IMPORTED)\n"
+        "target_include_directories(opentelemetry::api INTERFACE ${CMAKE_SOURCE_DIR}/third_party/x/include)\n"
+        "add_library(a a.c)\ntarget_link_libraries(a opentelemetry::api)",
+    )
+    assert project.first_finding().id == "missing-submodule"
