@@ -75,6 +75,8 @@ def test_official_wheels_pass(first_run):
     assert skipped == {
         "build.architectures",
         "audio.cuda",
+        "networks.attention",
+        "nvrtc.machine_code",
         "libraries.cudnn_parts",
         "vision.webp",
         "libraries.self_contained",

@@ -13,7 +13,7 @@ Tensor = Any
 Answers = Dict[str, Tuple[Tensor, Optional[Array]]]
 Computation = Callable[[str], Answers]
 
-FLOAT32, FLOAT64, HALF = 1e-4, 1e-10, 5e-3
+FLOAT32, FLOAT64, HALF, BFLOAT16 = 1e-4, 1e-10, 5e-3, 4e-2
 
 # Ampere and later would otherwise round float32 convolutions and products to ten bits.
 if hasattr(torch.backends.cudnn, "allow_tf32"):

@@ -63,3 +63,18 @@ def magma(gpu: Gpu) -> None:
     use(gpu)
     torch.cuda.init()  # older releases set has_magma only then
     require("torch", "magma", torch.cuda.has_magma)
+
+
+@gpu_check
+def out_of_memory_report(gpu: Gpu) -> None:
+    """For this report torch looks up functions by name in the driver, and an old one may lack them."""
+    device = use(gpu)
+    try:
+        torch.empty(2**46, dtype=torch.uint8, device=device)
+    except RuntimeError as error:
+        if "NVML_SUCCESS" in str(error):
+            raise Skip("NVML has the functions, but they fail here, as on a Jetson") from error
+        if "out of memory" not in str(error):
+            raise
+    else:
+        raise AssertionError("torch says that it allocated 64 TiB")

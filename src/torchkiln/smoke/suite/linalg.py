@@ -2,14 +2,16 @@
 
 import contextlib
 import importlib
+import re
 from typing import Iterator
 
 import numpy as np
 import torch
 
-from torchkiln.smoke.api import Gpu, gpu_check
-from torchkiln.smoke.suite._features import lacking_if, release, require
+from torchkiln.smoke.api import Gpu, Skip, gpu_check
+from torchkiln.smoke.suite._features import lacking_if, needs_release, release, require
 from torchkiln.smoke.suite._numbers import (
+    BFLOAT16,
     FLOAT32,
     FLOAT64,
     HALF,
@@ -27,6 +29,7 @@ def _products(device: str, dtype: object) -> Answers:
     batched = x.view(4, 24, 136).bmm(y.t().reshape(4, 18, 136).transpose(1, 2))
     return {
         "product": (x @ y, a @ b),
+        "with a bias": (torch.nn.functional.linear(x, y.t(), y[0]), a @ b + b[0]),  # may go to cuBLASLt
         "batched": (batched, a.reshape(4, 24, 136) @ b.T.reshape(4, 18, 136).transpose(0, 2, 1)),
     }
 
@@ -47,6 +50,22 @@ def matmul_half(gpu: Gpu) -> str:
     return compare_with_cpu(
         lambda device: _products(device, torch.float32 if device == "cpu" else torch.float16), gpu, HALF
     )
+
+
+@gpu_check
+def matmul_bfloat16(gpu: Gpu) -> str:
+    """A GPU before Ampere may refuse it, but none may get it wrong."""
+    needs_release(torch, (1, 8))
+    try:
+        return compare_with_cpu(
+            lambda device: _products(device, torch.float32 if device == "cpu" else torch.bfloat16),
+            gpu,
+            BFLOAT16,
+        )
+    except RuntimeError as error:
+        if gpu.capability >= (8, 0) or not re.search("(?i)bfloat16|ARCH_MISMATCH|NOT_SUPPORTED", str(error)):
+            raise
+        raise Skip(str(error).splitlines()[0]) from error
 
 
 @compared(FLOAT32)

@@ -1,4 +1,4 @@
-"""Convolution, a recurrent layer and training: with cuDNN, and with torch's own kernels."""
+"""Convolution, a recurrent layer, attention and training: with cuDNN, and with torch's own kernels."""
 
 import contextlib
 from typing import Iterator, List
@@ -6,11 +6,12 @@ from typing import Iterator, List
 import numpy as np
 import torch
 
-from torchkiln.smoke.api import Gpu, cpu_check, gpu_check
-from torchkiln.smoke.suite._features import require
+from torchkiln.smoke.api import Gpu, Skip, cpu_check, gpu_check
+from torchkiln.smoke.suite._features import needs_release, require
 from torchkiln.smoke.suite._numbers import (
     Answers,
     Computation,
+    Tensor,
     assert_close,
     compare_with_cpu,
     compared,
@@ -98,6 +99,56 @@ def lstm(device: str) -> Answers:
 @gpu_check
 def lstm_cudnn(gpu: Gpu) -> str:
     return _with_cudnn(_recur, gpu)
+
+
+@compared(_TOLERANCE)
+def attention(device: str) -> Answers:
+    """torch picks a kernel by the GPU. Kepler has only the plain one."""
+    needs_release(torch, (2, 0))
+    queries, keys, values = (sample(2, 4, 32, 16, seed=seed) for seed in range(3))
+    q, k, v = (tensor(each, device).requires_grad_() for each in (queries, keys, values))
+    output = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+    output.sum().backward()
+    weights = np.tril(np.exp(queries @ keys.swapaxes(2, 3) / 4))
+    return {
+        "output": (output, weights / weights.sum(3, keepdims=True) @ values),
+        "query gradient": (q.grad, None),
+    }
+
+
+def _gate(x: Tensor) -> Tensor:
+    return x.sigmoid() * x
+
+
+@gpu_check
+def compiled(gpu: Gpu) -> str:
+    """Triton starts at 7.0. Below that torch.compile must say so, and work with another back end."""
+    needs_release(torch, (2, 1))
+    a = sample(1000)
+
+    def run(backend: str) -> str:
+        try:
+            gate = torch.compile(_gate, backend=backend)
+        except RuntimeError as error:  # it came late to Windows and to each new Python
+            raise Skip(str(error)) from error
+        return compare_with_cpu(
+            lambda device: {
+                "gate": ((_gate if device == "cpu" else gate)(tensor(a, device)), sigmoid(a) * a)
+            },
+            gpu,
+            _TOLERANCE,
+        )
+
+    note = f"aot_eager: {run('aot_eager')}"
+    if gpu.capability >= (7, 0):
+        return note
+    torch.compiler.reset()
+    try:
+        return f"{note}; inductor: {run('inductor')}"
+    except RuntimeError as error:
+        if "triton" not in str(error).lower():
+            raise
+        return f"{note}; inductor refuses this GPU"
 
 
 def _train(device: str) -> List[float]:

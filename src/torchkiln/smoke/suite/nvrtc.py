@@ -24,25 +24,47 @@ def _formula(x: Tensor, y: Tensor) -> Tensor:
     return x.sin() * y + x
 
 
-@cpu_check
-def compiles() -> str:
+def _open_nvrtc() -> ctypes.CDLL:
     library = packed_library(r"(lib)?nvrtc(64_\w+|-[0-9a-f]{8})?\.(so|dll)")
     if library is None:
         lack = "no NVRTC came with this torch"
         if EXPECTED.self_contained and promised("torch", "cuda"):
             raise AssertionError(f"{lack}, though its record says that it needs only the driver")
         raise Skip(lack)
-    nvrtc = ctypes.CDLL(str(library))
+    return ctypes.CDLL(str(library))
+
+
+def _compile(nvrtc: ctypes.CDLL, product: str, *flags: bytes) -> bytes:
     program, size = ctypes.c_void_p(), ctypes.c_size_t()
     source = b'extern "C" __global__ void wave(float *x) { x[threadIdx.x] = sinf(x[threadIdx.x]); }'
     assert nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, b"wave.cu", 0, None, None) == 0
-    status = nvrtc.nvrtcCompileProgram(program, 0, None)
-    product = "ProgramLog" if status else "PTX"
+    status = nvrtc.nvrtcCompileProgram(program, len(flags), (ctypes.c_char_p * len(flags))(*flags))
+    product = "ProgramLog" if status else product
     getattr(nvrtc, f"nvrtcGet{product}Size")(program, ctypes.byref(size))
-    text = ctypes.create_string_buffer(size.value + 1)
-    getattr(nvrtc, f"nvrtcGet{product}")(program, text)
-    assert status == 0 and b".entry wave" in text.value, f"NVRTC gave status {status}: {text.value.decode()}"
+    output = ctypes.create_string_buffer(size.value + 1)
+    getattr(nvrtc, f"nvrtcGet{product}")(program, output)
+    assert status == 0, f"NVRTC gave status {status}: {output.value.decode()}"
+    return output.raw
+
+
+@cpu_check
+def compiles() -> str:
+    assert b".entry wave" in _compile(_open_nvrtc(), "PTX"), "the PTX holds no kernel"
     return "to PTX, which is not run here"
+
+
+@cpu_check
+def machine_code() -> str:
+    """torch asks NVRTC for machine code. Its PTX would be too new for an older driver, such as Kepler's."""
+    if not EXPECTED.archs:
+        raise Skip("no record lists the architectures")
+    nvrtc = _open_nvrtc()
+    if not hasattr(nvrtc, "nvrtcGetCUBIN"):
+        raise Skip("NVRTC gives only PTX before CUDA 11.1")
+    for arch in EXPECTED.archs:
+        code = _compile(nvrtc, "CUBIN", f"--gpu-architecture=sm_{arch.replace('.', '')}".encode())
+        assert code.startswith(b"\x7fELF") and b".text.wave" in code, f"no machine code for {arch}"
+    return f"for {' '.join(EXPECTED.archs)}, not run here"
 
 
 @gpu_check

@@ -45,6 +45,18 @@ def reductions(device: str) -> Answers:
 
 
 @compared(0)
+def atomic_sums(device: str) -> Answers:
+    """Before Pascal and Volta, a GPU adds doubles and halves by compare-and-swap."""
+    values, bins = np.arange(1000) % 5, np.arange(1000) % 7  # every partial sum is exact in half precision
+    index = tensor(bins, device, torch.int64)
+    answers: Answers = {}
+    for dtype in [torch.float32, torch.float64, torch.int64] + [torch.float16] * (device != "cpu"):
+        sums = torch.zeros(7, dtype=dtype, device=device).index_add_(0, index, tensor(values, device, dtype))
+        answers[str(dtype)] = (sums, np.bincount(bins, values))
+    return answers
+
+
+@compared(0)
 def sort(device: str) -> Answers:
     a = np.random.RandomState(0).permutation(10000)  # the GPU sorts long and short rows differently
     x, rows = tensor(a, device), a.reshape(100, 100)
