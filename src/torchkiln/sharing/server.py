@@ -78,7 +78,8 @@ class Server:
 
     def log_statistics(self) -> None:
         if self.is_alive():
-            log(f"$ {own_tool('sccache')} --show-stats\n{self._ask('--show-stats').rstrip()}")
+            # Not as a command: after one of those, diagnose takes every earlier error for overcome.
+            log(f"sccache's statistics:\n{self._ask('--show-stats').rstrip()}")
 
     def stop(self) -> None:
         self.stopped = True
