@@ -106,7 +106,7 @@ def test_a_cache_that_goes_midway_and_comes_back(kind, blow, serve, build_in, tm
         for job in [build.start(*build.command(name)) for name in "bcd"]:
             finish(job)
         wait_until(lambda: build.said("going on without it"))
-        hits = wait_until(lambda: build.said("--show-stats") and build.counts())["hits"]
+        hits = wait_until(lambda: build.said("sccache's statistics") and build.counts())["hits"]
         assert (build.compile("a"), build.counts()["hits"]) == (before, hits + 1)
         if blow == "SIGSTOP":
             server.signal(signal.SIGCONT)

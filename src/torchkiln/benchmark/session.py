@@ -1,13 +1,14 @@
 """Runs the cases that were asked for, on a finished build."""
 
+import json
 import os
 import shlex
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from torchkiln.benchmark.cold import time_sample
 from torchkiln.benchmark.rebuilds import other_folder, time_rebuild
-from torchkiln.benchmark.report import Measurements
+from torchkiln.benchmark.report import Measurements, report_lines
 from torchkiln.benchmark.startup import time_startup
 from torchkiln.errors import Refused
 from torchkiln.planning import facts
@@ -16,6 +17,7 @@ from torchkiln.planning.options import Options
 from torchkiln.planning.plan import Plan
 from torchkiln.planning.resolver import resolve
 from torchkiln.platforms import platform_for
+from torchkiln.running.reporting import log
 from torchkiln.sharing.settings import chosen_remotes
 from torchkiln.stages.workspace import Workspace
 
@@ -33,15 +35,19 @@ def measure(
         del os.environ[name]
 
     measured = Measurements()
-    if "startup" in cases:
-        folder = [f"--wheelhouse={wheelhouse}"] if wheelhouse else []
-        measured.startup = time_startup(shlex.split(flags_of(options)), folder)
-    if "cold" in cases:
-        measured.sample = time_sample(space, size, seed, jobs)
-    if "warm" in cases or second:
-        with other_folder(space) as root:
-            measured.warm = time_rebuild(resolve(torch_alone), root, jobs)
-            measured.second_python = time_rebuild(second, root, jobs) if second else None
+    try:
+        if "startup" in cases:
+            folder = [f"--wheelhouse={wheelhouse}"] if wheelhouse else []
+            measured.startup = time_startup(shlex.split(flags_of(options)), folder)
+        if "cold" in cases:
+            measured.sample = time_sample(space, size, seed, jobs)
+        if "warm" in cases or second:
+            with other_folder(space) as root:
+                measured.warm = time_rebuild(resolve(torch_alone), root, jobs)
+                measured.second_python = time_rebuild(second, root, jobs) if second else None
+    finally:  # a late failure must not cost the hours before it
+        log(json.dumps(asdict(measured)))
+        log("\n".join(report_lines(measured)))
     return measured
 
 

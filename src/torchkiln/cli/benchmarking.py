@@ -13,7 +13,7 @@ from torchkiln.planning.options import Options
 @target_command(
     flags={
         "cases": "Some of startup, cold, warm and python. Default: all, which takes hours on two cores.",
-        "sample": "How many C++ files to time. The number of CUDA files follows it. Default: 50.",
+        "sample": "How many C++ files to time. The number of CUDA files follows it. Default: 40.",
         "seed": "Picks the sample. Default: 1.",
         "jobs": "How many compilers to run at once.",
         "wheelhouse": "The folder that the build's wheels went to. Default: wheelhouse/.",
@@ -24,7 +24,7 @@ def bench(
     context: Context,
     options: Options,
     cases: str | None = None,
-    sample: str = "50",
+    sample: str = "40",
     seed: str = "1",
     jobs: str | None = None,
     wheelhouse: str | None = None,
@@ -36,7 +36,6 @@ def bench(
     from torchkiln.cli.build_run import logged, stop_on_signals
     from torchkiln.planning.display import show_plan
     from torchkiln.planning.resolver import resolve
-    from torchkiln.running.reporting import log
     from torchkiln.stages.jobs import default_jobs
 
     chosen = CASES if cases is None else cases.lower().replace(",", " ").split()
@@ -52,8 +51,7 @@ def bench(
     stop_on_signals()
     with logged("bench", f"Measuring: {', '.join(chosen)}"):
         measured = measure(options, chosen, wheelhouse=wheelhouse, **numbers)
-        report = "\n".join(report_lines(measured))
-        log(report)
+    report = "\n".join(report_lines(measured))
     results = [asdict(result) | {"met": result.met} for result in results_of(measured)]
     print(dumps({"format": 1, "results": results, **asdict(measured)}, indent=2) if json else report)
 
