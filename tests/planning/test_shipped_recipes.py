@@ -78,8 +78,21 @@ def test_kepler_1_13():
         "typing_extensions==4.7.1"
     )
     assert [patch.name for patch in project(planned, "torch").patches] == [
-        "torch/missing-submodules/0001-build-without-foxi.patch"
+        "torch/missing-submodules/0001-build-without-foxi.patch",
+        "torch/missing-submodules/0005-build-with-fmt-9.patch",
     ]
+
+
+def test_precompiled_headers_are_the_default_on_linux_and_a_recipe_can_do_without(tmp_path):
+    def targets(flags):
+        return list(project(plan(flags), "torch").precompiled_headers)
+
+    (tmp_path / "mine.toml").write_text(
+        'extends = "cuda-11.4"\nprojects.torch.precompiled_headers = { torch_cpu = [] }'
+    )
+    assert targets("--cuda 11.4") == ["torch_cpu", "torch_cuda", "torch_python"]
+    assert targets(f"--recipe {tmp_path}/mine.toml") == ["torch_cuda", "torch_python"]
+    assert targets("--cuda 11.4 --platform windows-x86_64") == []
 
 
 def test_the_two_kepler_2_6_recipes_make_the_same_wheels_from_other_sources():

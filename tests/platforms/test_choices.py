@@ -22,7 +22,7 @@ from torchkiln.platforms.linux import LinuxArm
 from torchkiln.platforms.windows import Windows
 from torchkiln.running.process import CommandFailed
 from torchkiln.running.stamps import Stamp, file_sha256
-from torchkiln.stages import wheel
+from torchkiln.stages import compiling
 from torchkiln.stages.workspace import Tools, Workspace
 from torchkiln.toolchains import nvidia
 from torchkiln.toolchains.cudnn import provide_cudnn
@@ -135,16 +135,14 @@ def test_which_cache_folders_windows_can_build_in(home, long_paths, fault):
 def test_retries_on_windows_are_bounded_and_only_for_known_faults(monkeypatch, line, jobs_tried):
     tried = []
 
-    def fail(space, python, env, *step, on_line):
-        tried.append(int(env["MAX_JOBS"]))
-        on_line(line)
+    def fail(jobs, watch):
+        tried.append(jobs)
+        watch(line)
         raise CommandFailed("ninja", 1, line)
 
-    monkeypatch.setattr(wheel, "run_step", fail)
-    monkeypatch.setattr(wheel, "platform_for", lambda plan: Windows())
-    plan = headline(WINDOWS)
+    monkeypatch.setattr(compiling, "platform_for", lambda plan: Windows())
     with pytest.raises(CommandFailed):
-        wheel._compile(Workspace.of(plan), tools(), plan.projects[0], {}, 4)
+        compiling.outlasting_faults(Workspace.of(headline(WINDOWS)), fail, 4)
     assert tried == jobs_tried
 
 

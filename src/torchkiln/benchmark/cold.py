@@ -3,11 +3,10 @@
 import os
 import random
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -55,11 +54,15 @@ def time_sample(space: Workspace, size: int, seed: int, jobs: int) -> Sample:
             *(_Trial(command, one_card, None) for command in kinds["headers"]),
         ]
         say(f"==> timing {len(trials)} of {len(commands)} compile commands", style="bold")
-        work = partial(_time_trials, space, env, platform_for(space.plan).launcher(space))
+        launcher = platform_for(space.plan).launcher(space)
         # Processes, because each counts the time of all that runs below it.
-        with ProcessPoolExecutor(jobs, get_context("fork")) as workers:
-            shares = workers.map(work, [trials[first::jobs] for first in range(jobs)])
-            timings = [timing for share in shares for timing in share]
+        workers = ProcessPoolExecutor(jobs, get_context("fork"))
+        with tempfile.TemporaryDirectory(dir=space.scratch) as claims, workers:
+            shares = [
+                workers.submit(_time_trials, space, env, launcher, trials, Path(claims)) for _ in range(jobs)
+            ]
+            timings = [timing for share in shares for timing in share.result()]
+    timings.sort(key=lambda timing: timing.file)
     return Sample({kind: len(members) for kind, members in kinds.items()}, timings, hand_archs.words())
 
 
@@ -71,7 +74,7 @@ def _hand_archs(space: Workspace) -> ArchList:
 
 
 def _time_trials(
-    space: Workspace, env: dict[str, str], launcher: Path, trials: Sequence[_Trial]
+    space: Workspace, env: dict[str, str], launcher: Path, trials: Sequence[_Trial], claims: Path
 ) -> list[Timing]:
     with tempfile.TemporaryDirectory(dir=space.scratch) as scratch, ExitStack() as servers:
 
@@ -81,7 +84,17 @@ def _time_trials(
 
         # Apart, or one card's device code would be found for the ten.
         caches = empty_cache("one"), empty_cache("ten")
-        return [_time_trial(trial, launcher, scratch, *caches) for trial in trials]
+        return [_time_trial(trial, launcher, scratch, *caches) for trial in _unclaimed(trials, claims)]
+
+
+def _unclaimed(trials: Sequence[_Trial], claims: Path) -> Iterator[_Trial]:
+    """One file can take as long as all the others, so each worker takes the next that is free."""
+    for index, trial in enumerate(trials):
+        try:
+            (claims / str(index)).mkdir()
+        except FileExistsError:
+            continue
+        yield trial
 
 
 def _time_trial(
