@@ -16,6 +16,7 @@ from torchkiln.running.reporting import logging_to
 from torchkiln.stages.compiler_cache import compiler_cache
 from torchkiln.stages.environment import inherited_environment
 from torchkiln.stages.jobs import job_settings
+from torchkiln.stages.patch import update_tree
 from torchkiln.stages.workspace import Workspace
 
 pytestmark = pytest.mark.real_tools
@@ -154,3 +155,12 @@ def test_the_measured_peaks_of_all_jobs_fit_the_memory(memory, cores):
     assert 1 <= heavy <= jobs <= cores
     assert jobs == 1 or heavy * peaks.heavy + (jobs - heavy) * peaks.ordinary <= memory
     assert jobs == cores or peaks.heavy + jobs * peaks.ordinary > memory
+
+
+def test_equal_headers_get_one_date_so_that_every_folder_preprocesses_alike(tmp_path):
+    names = [f"{number}.h" for number in range(500)]
+    (tmp_path / "staged").mkdir()
+    for name in names:
+        (tmp_path / "staged" / name).write_text("#pragma once\n")
+    update_tree(tmp_path / "staged", tmp_path / "tree", tmp_path / "listing")
+    assert len({(tmp_path / "tree" / name).stat().st_mtime_ns for name in names}) == 1

@@ -8,6 +8,7 @@ import filecmp
 import json
 import os
 import shutil
+import time
 from pathlib import Path
 
 from torchkiln.fetching.folders import files_under
@@ -49,6 +50,9 @@ def update_tree(staged: Path, tree: Path, listing: Path) -> None:
     for name in old - new:
         _remove(tree / name)
     write_whole(listing, json.dumps(sorted(new)))
+    # An archive's old date would tell ninja that nothing changed. One date serves for all, because
+    # `#pragma once` takes equal headers of equal date for one file, and the cache's keys follow from that.
+    now = time.time_ns()
     for name in sorted(new):
         source, target = staged / name, tree / name
         if not _same(source, target):
@@ -56,7 +60,7 @@ def update_tree(staged: Path, tree: Path, listing: Path) -> None:
             target.parent.mkdir(parents=True, exist_ok=True)
             source.replace(target)
             if not target.is_symlink():
-                target.touch()  # an archive's old date would tell ninja that nothing changed
+                os.utime(target, ns=(now, now))
     for folder, _, _ in os.walk(staged):  # upstream tells an empty submodule from a missing one
         (tree / Path(folder).relative_to(staged)).mkdir(exist_ok=True)
 
