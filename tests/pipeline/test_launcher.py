@@ -5,10 +5,14 @@ import re
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 
+import psutil
 import pytest
 
+from torchkiln.data import table
+from torchkiln.diagnosis import diagnose_log
 from torchkiln.launcher.architectures import sharing_architectures
 from torchkiln.planning.facts import needs_table
 from torchkiln.platforms.linux_launchers import launcher
@@ -164,3 +168,20 @@ def test_equal_headers_get_one_date_so_that_every_folder_preprocesses_alike(tmp_
         (tmp_path / "staged" / name).write_text("#pragma once\n")
     update_tree(tmp_path / "staged", tmp_path / "tree", tmp_path / "listing")
     assert len({(tmp_path / "tree" / name).stat().st_mtime_ns for name in names}) == 1
+
+
+def test_a_killed_step_of_nvcc_is_known_as_lack_of_memory(compiling, toolchain):
+    with compiling("killed") as (root, compile_), ThreadPoolExecutor() as threads:
+        (root / "slow.cu").write_text("".join(KERNEL.replace("add", f"add{n}") for n in range(600)))
+        command = nvcc_command(toolchain, root / "slow.cu", "-DSTEP=1", *gencode(35), "-o", "slow.o")
+        job = threads.submit(compile_, *command)
+        while not job.done():
+            for process in psutil.Process().children(recursive=True):
+                with suppress(psutil.NoSuchProcess):
+                    if process.name() == "cicc" and any("slow" in word for word in process.cmdline()):
+                        process.kill()
+            time.sleep(0.02)
+    printed = job.result().stdout + job.result().stderr
+    assert any(re.search(each, printed) for each in table("building")["faults"]["linux"]["out_of_memory"])
+    (root / "printed").write_text(printed)
+    assert diagnose_log(root / "printed")[0].id == "compiler-oom"
