@@ -38,7 +38,6 @@ def build_in_container(plan: Plan, flags: BuildFlags, *, last: str) -> None:
             "A container has a cache of its own, without what `fetch` brought here.",
             "Run `invoke fetch --to FOLDER`, and add --from FOLDER.",
         )
-    chosen_remotes()
     base, wheelhouse = base_image(plan, flags.image), wheelhouse_named(flags.wheelhouse)
     inputs = sharing.plan_inputs(plan)
     bundle = Path(flags.bundle_folder).expanduser().resolve() if flags.bundle_folder else None
