@@ -66,6 +66,24 @@ def test_device_code_is_found_from_another_folder(compiling, toolchain):
     assert counts == {"hits": "4", "misses": "0"}
 
 
+def test_a_header_that_only_the_device_reads_is_in_the_key_and_the_dependencies(compiling, toolchain):
+    objects = []
+    with compiling("edited") as (root, compile_):
+        device_only = '#ifdef __CUDA_ARCH__\n#include "step.h"\n#else\n#define STEP 0\n#endif\n'
+        (root / "add.cu").write_text(device_only + KERNEL)
+        command = nvcc_command(toolchain, root / "add.cu", *gencode(35), "-MD", "-MF", "add.d", "-o", "add.o")
+        for step in (1, 2, 1):
+            (root / "step.h").write_text(f"#define STEP {step}\n")
+            assert compile_(*command).returncode == 0
+            objects.append((root / "add.o").read_bytes())
+        assert "step.h" in (root / "add.d").read_text()
+        (root / "step.h").write_text("#error no step\n")
+        broken = compile_(*nvcc_command(toolchain, root / "add.cu", *gencode(35), "-o", "add.o"))
+    assert objects[0] == objects[2] != objects[1]
+    assert broken.returncode != 0
+    assert "#error no step" in broken.stderr
+
+
 @pytest.mark.parametrize(
     ("step", "flags", "sharing"),
     [

@@ -9,15 +9,19 @@ from torchkiln.running.stamps import emptied, write_whole
 from torchkiln.stages.workspace import Workspace
 
 _PYTHON = (sys.executable, "-I", "-m")
+# sccache preprocesses for a key to nvcc's whole run, though it stores only the steps, under keys of their
+# own. A random text spares that work, and can never find another file's object.
+_NVCC_FOR_SCCACHE = """case " $* " in
+  *" --dryrun "*) exec {steps} "$@" ;;
+  *" -E -Xcompiler=-P ") exec cat /proc/sys/kernel/random/uuid ;;
+esac
+exec "$TORCHKILN_NVCC" "$@\""""
 
 
 def launcher(space: Workspace) -> Path:
     """Its path is in each of ninja's commands, so it stays the same wherever torchkiln is installed."""
     steps = shlex.join([*_PYTHON, "torchkiln.launcher.nvcc_steps"])
-    _script(
-        space.root / "launchers/for-sccache/nvcc",
-        f'case " $* " in *" --dryrun "*) exec {steps} "$@" ;; esac\nexec "$TORCHKILN_NVCC" "$@"',
-    )
+    _script(space.root / "launchers/for-sccache/nvcc", _NVCC_FOR_SCCACHE.format(steps=steps))
     return _calling(space.root / "launchers/compile", *_PYTHON, "torchkiln.launcher", own_tool("sccache"))
 
 
