@@ -64,12 +64,14 @@ def test_a_build_is_measured_and_left_as_it_was(kiln):
     kiln.set_recipe()
     kiln.invoke("build")
     folders = sorted(kiln.home.glob("builds/[!.]*"))
-    printed = kiln.invoke("bench", "--json", "--cases", "startup,cold,warm")
+    printed = kiln.invoke("bench", "--json")
     report = json.loads(printed[printed.index('{\n  "format"') :])
     results = {result["case"]: result for result in report["results"]}
-    assert len(results) == 8
+    assert len(results) == 9
     assert results["Warm, nvcc's cache hits"]["value"] == 100
     assert report["warm"]["hits"] > report["warm"]["nvcc_hits"] > 0
+    assert report["second_python"]["nvcc_misses"] == 0
+    assert report["second_python"]["stages"]["verify"] > 0
     (cuda,) = [timing for timing in report["sample"]["timings"] if timing["kind"] == "cuda"]
     assert None not in cuda.values()
     assert sorted(kiln.home.glob("builds/[!.]*")) == folders
