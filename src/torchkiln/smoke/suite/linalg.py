@@ -116,4 +116,8 @@ def svd(device: str) -> Answers:
 @compared(FLOAT32)
 def sparse_matmul(device: str) -> Answers:
     a, b = sample(80, 120) * (sample(80, 120, seed=1) > 0.8), sample(120, 24, seed=2)
-    return {"product": (torch.sparse.mm(tensor(a, device).to_sparse(), tensor(b, device)), a @ b)}
+    x, y = tensor(a, device).to_sparse(), tensor(b, device)
+    answers: Answers = {"product": (torch.sparse.mm(x, y), a @ b)}
+    if release(torch) >= (2, 6):  # Kepler refuses it without a patch, which older releases do not get
+        answers["of two sparse ones"] = (torch.sparse.mm(x, y.to_sparse()).to_dense(), a @ b)
+    return answers
