@@ -1,13 +1,12 @@
 """Small real wheels that are named like torch's, and records for them."""
 
-import hashlib
 import os
 import zipfile
 
 from packaging.tags import platform_tags
+from records import write_record
 
 from torchkiln.planning.plan import Plan, Toolchain
-from torchkiln.wheels.record import Record, record_path
 
 PLATFORM = next(tag for tag in platform_tags() if tag.startswith("manylinux"))
 
@@ -51,22 +50,7 @@ def add_record(wheel, *, features=(), **plan):
         "projects": [],
         "env": {},
     }
-    record = Record(
-        wheel=wheel.name,
-        sha256=hashlib.sha256(wheel.read_bytes()).hexdigest(),
-        size=wheel.stat().st_size,
-        project=wheel.name.partition("-")[0],
-        fingerprint="",
-        sources={},
-        patches={},
-        tools={},
-        features=features,
-        features_off={},
-        left_to_machine=(),
-        plan=Plan(**{**defaults, **plan}),
-    )
-    record_path(wheel).write_text(record.model_dump_json())
-    return wheel
+    return write_record(wheel, Plan(**{**defaults, **plan}), features=features)
 
 
 def write_checks(folder, body):

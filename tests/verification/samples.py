@@ -9,11 +9,12 @@ import subprocess
 import sysconfig
 import zipfile
 
+from records import write_record
+
 from torchkiln.planning.gpus import read_gpus
 from torchkiln.planning.options import Options
 from torchkiln.planning.resolver import resolve
 from torchkiln.verification import verify_wheels
-from torchkiln.wheels.record import Record, record_path
 
 KERNEL = "__global__ void fill(float* x) { *x = 1; }"
 TORCH_KERNEL = f"namespace at {{ namespace native {{ {KERNEL} }} }}"
@@ -96,22 +97,8 @@ def _digest(content):
 
 
 def add_record(wheel, left_to_machine=(), **plan):
-    record = Record(
-        wheel=wheel.name,
-        sha256=hashlib.sha256(wheel.read_bytes()).hexdigest(),
-        size=wheel.stat().st_size,
-        project=wheel.name.partition("-")[0],
-        fingerprint="",
-        sources={},
-        patches={},
-        tools={},
-        features=(),
-        features_off={},
-        left_to_machine=left_to_machine,
-        plan=resolve(Options(recipe="kepler-1.13")).model_copy(update=plan),
-    )
-    record_path(wheel).write_text(record.model_dump_json())
-    return wheel
+    planned = resolve(Options(recipe="kepler-1.13")).model_copy(update=plan)
+    return write_record(wheel, planned, left_to_machine=left_to_machine)
 
 
 def judge(wheel, *gpus, **options):
