@@ -1,6 +1,7 @@
 """Real toolchains, installed once into the user's torchkiln cache by the product's own providers."""
 
 import platform
+import subprocess
 import sys
 from types import SimpleNamespace
 
@@ -41,6 +42,14 @@ def toolchain(kepler_plan):
     return SimpleNamespace(
         cuda=provide_cuda(kepler_plan).root, gcc=provide_gcc("9").root, python=provide_python("3.8")
     )
+
+
+@pytest.fixture(scope="session")
+def cmake4(tmp_path_factory):
+    target = tmp_path_factory.mktemp("cmake4")
+    install = ["install", "--quiet", "--no-compile", "--target", target, "cmake>=4,<5", "ninja>=1.11.1.2"]
+    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
+    return [target / "cmake/data/bin", target / "bin"]
 
 
 @pytest.fixture(scope="session")

@@ -17,14 +17,6 @@ KERNEL = "__global__ void twice(float *x) { x[threadIdx.x] *= 2; }\n"
 BUILD = "cmake -GNinja -S . -B build && cmake --build build -j 2"
 
 
-@pytest.fixture(scope="module")
-def cmake4(tmp_path_factory):
-    target = tmp_path_factory.mktemp("cmake4")
-    install = ["install", "--quiet", "--no-compile", "--target", target, "cmake>=4,<5", "ninja>=1.11.1.2"]
-    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
-    return [target / "cmake/data/bin", target / "bin"]
-
-
 class Project:
     def __init__(self, root, environment):
         self.root, self.environment, self.log = root, environment, root / "build.log"

@@ -80,6 +80,7 @@ def test_official_wheels_pass(first_run):
         "libraries.cudnn_parts",
         "vision.webp",
         "libraries.self_contained",
+        "libraries.one_openmp",
     }
     assert len(on_cpu) > 35 and not first_run["cuda_tested"]
 

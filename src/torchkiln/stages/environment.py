@@ -8,8 +8,9 @@ from torchkiln.planning.plan import ProjectPlan
 from torchkiln.platforms import platform_for
 from torchkiln.stages.workspace import Tools, Workspace
 
-CMAKE_INCLUDE = ENV / "cmake/project.cmake"
-CMAKE_COMMON = ENV / "cmake/common.cmake"
+CMAKE_FOLDER = ENV / "cmake"
+CMAKE_INCLUDE = CMAKE_FOLDER / "project.cmake"
+CMAKE_COMMON = CMAKE_FOLDER / "common.cmake"
 
 # These say how to reach the network and where settings are. None changes what is built.
 _INHERITED = re.compile(

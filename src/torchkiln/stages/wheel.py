@@ -12,7 +12,7 @@ from torchkiln.running.reporting import say
 from torchkiln.running.stamps import Facts, Stamp, emptied, file_sha256, fingerprint, read_stamp, write_whole
 from torchkiln.stages.compiler_cache import compiler_cache
 from torchkiln.stages.compiling import OnLine, compile_project, outlasting_faults
-from torchkiln.stages.environment import CMAKE_COMMON, CMAKE_INCLUDE, inherited_environment, project_settings
+from torchkiln.stages.environment import CMAKE_FOLDER, inherited_environment, project_settings
 from torchkiln.stages.nox_session import run_step
 from torchkiln.stages.patch import source_list
 from torchkiln.stages.workspace import Tools, Workspace
@@ -25,7 +25,7 @@ def wheel(
     settings = project_settings(space, tools, project)
     foundation = fingerprint(tools.identity, [stamp.identity for stamp in against])
     requirements = space.plan.toolchain.build_requirements
-    cmake_files = [file_sha256(path) for path in (CMAKE_INCLUDE, CMAKE_COMMON)]
+    cmake_files = [file_sha256(path) for path in sorted(CMAKE_FOLDER.glob("*.*"))]
     configuration = fingerprint(settings, requirements, project.features, cmake_files, foundation)
 
     def attempt(jobs: int, watch: OnLine) -> None:

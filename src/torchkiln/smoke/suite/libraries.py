@@ -3,6 +3,7 @@
 import ctypes
 import re
 from pathlib import Path
+from typing import Set
 
 from torchkiln.smoke.api import Skip, cpu_check
 from torchkiln.smoke.runner.driver import LIBRARY as DRIVER
@@ -11,9 +12,10 @@ from torchkiln.smoke.suite._packed import SITE_PACKAGES, packed_library
 
 # What no Linux is sure to have. The test's own Python brings some of these, which would hide their absence.
 _MUST_TRAVEL = re.compile(
-    "lib(cudart|cublas|cudnn|cufft|curand|cusolver|cusparse|nvrtc|nvjpeg|nvToolsExt"
-    "|gomp|openblas|gfortran|mkl|png|jpeg)"
+    "lib(cudart|cublas|cudnn|cufft|curand|cusolver|cusparse|nvrtc|nvjpeg|nvToolsExt|cupti"
+    "|gomp|omp|openblas|gfortran|mkl|protobuf|png|jpeg|webp)"
 )
+_OPENMP = re.compile(r"lib(gomp|omp|iomp5)\b")
 
 
 @cpu_check
@@ -40,13 +42,27 @@ def cudnn_parts() -> str:
 
 @cpu_check
 def self_contained() -> str:
-    maps = Path("/proc/self/maps")
     if not EXPECTED.self_contained:
         raise Skip("no record says that the wheels need only the driver")
-    if not maps.exists():
-        raise Skip("only Linux lists what is loaded")
-    mapped = {Path(line.split(None, 5)[-1]) for line in maps.read_text(errors="replace").splitlines()}
-    loaded = {path for path in mapped if _MUST_TRAVEL.match(path.name)}
+    loaded = {path for path in _mapped_files() if _MUST_TRAVEL.match(path.name)}
     borrowed = sorted(str(path) for path in loaded if SITE_PACKAGES not in path.parents)
     assert not borrowed, f"loaded from this machine, not from the wheels: {', '.join(borrowed)}"
     return f"{len(loaded)} libraries, all from the venv"
+
+
+@cpu_check
+def one_openmp() -> str:
+    if "torch" not in EXPECTED.features:  # an official torch makes its runtime global, so a second lies idle
+        raise Skip("no record says that torchkiln built this torch")
+    wheels = str(SITE_PACKAGES / "torch")  # also starts the folders of torchvision and torchaudio
+    own = (path for path in _mapped_files() if str(path).startswith(wheels))
+    runtimes = sorted(path.name for path in own if _OPENMP.match(path.name))
+    assert len(runtimes) < 2, f"torch.set_num_threads() reaches only one of {', '.join(runtimes)}"
+    return runtimes[0] if runtimes else "none is loaded"
+
+
+def _mapped_files() -> Set[Path]:
+    maps = Path("/proc/self/maps")
+    if not maps.exists():
+        raise Skip("only Linux lists what is loaded")
+    return {Path(line.split(None, 5)[-1]) for line in maps.read_text(errors="replace").splitlines()}

@@ -69,6 +69,21 @@ def matmul_bfloat16(gpu: Gpu) -> str:
 
 
 @compared(FLOAT32)
+def dot_products(device: str) -> Answers:
+    """BLAS libraries differ in how they return a number, and a torch that guesses wrong gets 0."""
+    a, b = sample(200, 2), sample(200, 2, seed=1)
+    x, y = tensor(a, device), tensor(b, device)
+    answers: Answers = {"real": (x.view(-1).dot(y.view(-1)), np.sum(a * b))}
+    u, v = a[:, 0] + 1j * a[:, 1], b[:, 0] + 1j * b[:, 1]
+    for dtype in (torch.float32, torch.float64) if release(torch) >= (1, 7) else ():
+        z, w = torch.view_as_complex(x.to(dtype)), torch.view_as_complex(y.to(dtype))
+        for name, wanted in (("dot", np.sum(u * v)), ("vdot", np.sum(u.conj() * v))):
+            got = torch.view_as_real(getattr(torch, name)(z, w))
+            answers[f"{name} of {z.dtype}"] = (got, np.array([wanted.real, wanted.imag]))
+    return answers
+
+
+@compared(FLOAT32)
 def fft(device: str) -> Answers:
     a = sample(8, 240)
     x, wanted = tensor(a, device), np.fft.rfft(a)

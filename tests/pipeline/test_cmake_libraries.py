@@ -1,0 +1,68 @@
+"""env/cmake/libraries.cmake, with real CMake and gcc, on projects that choose as torch 2.6 does."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from torchkiln.stages.environment import CMAKE_INCLUDE
+
+pytestmark = pytest.mark.real_tools
+
+OUR_SETTINGS = f"-DCMAKE_PROJECT_INCLUDE={CMAKE_INCLUDE}"
+FIND_OPENMP = """
+find_library(OpenMP_libomp_LIBRARY NAMES omp gomp iomp5 HINTS ${CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES})
+file(WRITE "${CMAKE_BINARY_DIR}/chosen" "${OpenMP_libomp_LIBRARY}")
+"""
+TORCH_CPU = """
+file(GLOB sources "${CMAKE_SOURCE_DIR}/aten/src/ATen/native/*.cpp")
+add_executable(torch_cpu ${sources})
+target_include_directories(torch_cpu PRIVATE ../aten/src)
+"""
+BLAS_KERNEL = "#include <ATen/Config.h>\nint kernel() { return AT_BLAS_USE_CBLAS_DOT(); }\n"
+OTHER_FILE = """#include <ATen/Config.h>
+#include <cstdio>
+int kernel();
+int main() { std::printf("%d %d", kernel(), AT_BLAS_USE_CBLAS_DOT()); }
+"""
+
+
+@pytest.fixture
+def build(toolchain, cmake4, tmp_path):
+    def run(body, files, *settings):
+        heading = "cmake_minimum_required(VERSION 3.19)\nproject(Torch CXX)\n"
+        for name, text in {"CMakeLists.txt": heading + body, **files}.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text)
+        env = {
+            "PATH": os.pathsep.join([*map(str, cmake4), os.defpath]),
+            "CXX": f"{toolchain.gcc}/bin/g++",
+            "CMAKE_PREFIX_PATH": str(tmp_path),
+            "TORCHKILN_PCH_TARGETS": "torch_cpu",
+            "TORCHKILN_PCH_torch_cpu": "ATen/Config.h",
+            "TORCHKILN_PCH_SKIP": "^$",
+        }
+        for command in (["cmake", "-GNinja", "-S.", "-Bbuild", *settings], ["ninja", "-Cbuild"]):
+            subprocess.run(command, cwd=tmp_path, env=env, check=True)
+        return tmp_path / "build"
+
+    return run
+
+
+@pytest.mark.parametrize(("settings", "expected"), [([], "libomp.so"), ([OUR_SETTINGS], "libgomp.so")])
+def test_openmp_is_the_compilers_though_llvms_is_at_hand(build, settings, expected):
+    built = build(FIND_OPENMP, {"lib/libomp.so": ""}, *settings)
+    assert Path((built / "chosen").read_text()).name == expected
+
+
+@pytest.mark.parametrize(("blas", "printed"), [("OpenBLAS", "1 0"), ("MKL", "0 0"), ("Eigen", "0 0")])
+def test_only_the_file_that_calls_openblas_is_switched_to_cblas(build, blas, printed):
+    files = {
+        "caffe2/CMakeLists.txt": TORCH_CPU,
+        "aten/src/ATen/Config.h": "#pragma once\n#define AT_BLAS_USE_CBLAS_DOT() 0\n",
+        "aten/src/ATen/native/BlasKernel.cpp": BLAS_KERNEL,
+        "aten/src/ATen/native/Other.cpp": OTHER_FILE,
+    }
+    built = build("add_subdirectory(caffe2)", files, OUR_SETTINGS, f"-DBLAS={blas}")
+    assert subprocess.check_output(built / "caffe2/torch_cpu", text=True) == printed
