@@ -1,9 +1,10 @@
 """What will fail does so at the start, and an optional part never costs the build."""
 
 import os
+import re
 import shutil
 import subprocess
-from pathlib import Path
+import sys
 
 import pytest
 from loopback import file_server
@@ -14,18 +15,26 @@ from torchkiln.model.workspace import Tool, Tools, Workspace
 from torchkiln.planning.patches import read_patch
 from torchkiln.planning.resolver import resolve
 from torchkiln.platforms import platform_for
-from torchkiln.stages.support.compiling import early_passes, wheel_objects
+from torchkiln.stages.support.compile_order import (
+    GENERATED,
+    ORDERED_MANIFEST,
+    wheel_objects,
+    write_ordered_manifest,
+)
 from torchkiln.util.stamps import Stamp
 
 pytestmark = pytest.mark.real_tools
 
 CHAIN = """
-cmake_minimum_required(VERSION 3.19)
+cmake_minimum_required(VERSION 3.20)
 project(Chain C)
 file(GLOB early early/*.c)
 file(GLOB late late/*.c)
-add_library(early SHARED ${early})
-add_library(late SHARED ${late})
+add_library(early SHARED ${early} made.h)
+add_executable(generator generator.c z.c)
+add_custom_command(OUTPUT made.h COMMAND touch made.h DEPENDS generator)
+add_library(late SHARED ${late} "late/a kernel.cu" late/z.cu)
+set_source_files_properties("late/a kernel.cu" late/z.cu PROPERTIES LANGUAGE C)
 target_link_libraries(late early)
 add_library(unused EXCLUDE_FROM_ALL unused.c)
 """
@@ -36,20 +45,43 @@ endif()
 """
 
 
-def test_one_object_of_each_target_and_the_patched_ones_come_first(cmake4, tmp_path):
+@pytest.fixture
+def pinned_tools(kepler_plan, tmp_path):
+    """The order is that of the ninja that builds get."""
+    pins = [pin for pin in kepler_plan.toolchain.build_requirements if pin.startswith(("cmake=", "ninja="))]
+    install = ["install", "--quiet", "--no-compile", "--target", tmp_path / "tools", *pins]
+    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
+    return [tmp_path / "tools" / name / "data/bin" for name in ("cmake", "ninja")]
+
+
+def test_one_object_of_each_target_and_the_patched_ones_come_first(pinned_tools, tmp_path):
     for target in ("early", "late"):
         (tmp_path / target).mkdir()
         for number in range(20):
             (tmp_path / target / f"{target}{number}.c").write_text(f"int {target}{number};\n")
+    (tmp_path / "generator.c").write_text("int main() { return 0; }\n")
+    (tmp_path / "z.c").touch()
+    for name in ("a kernel.cu", "z.cu"):
+        (tmp_path / "late" / name).touch()
     (tmp_path / "unused.c").write_text("#error\n")
     (tmp_path / "CMakeLists.txt").write_text(CHAIN)
     (tmp_path / "a.patch").write_text("--- a/late/late13.c\n+++ b/late/late13.c\n@@ -1 +1 @@\n-a\n+b\n")
-    env = os.environ | {"PATH": os.pathsep.join([*map(str, cmake4), os.environ["PATH"]])}
-    subprocess.run([cmake4[0] / "cmake", "-GNinja", "-S.", "-Bbuild"], cwd=tmp_path, env=env, check=True)
+    env = os.environ | {"PATH": os.pathsep.join([*map(str, pinned_tools), os.environ["PATH"]])}
+    subprocess.run(["cmake", "-GNinja", "-S.", "-Bbuild"], cwd=tmp_path, env=env, check=True)
     build, patch = tmp_path / "build", read_patch(tmp_path / "a.patch", "a").patch
-    (first,) = early_passes(build, [patch], wheel_objects(build, env))
-    assert [Path(name).parent.name for name in first] == ["late", "early", "late"]
-    assert first[0].endswith("/late13.c.o")
+    write_ordered_manifest(build, env, [patch], wheel_objects(build, env))
+
+    def made(*arguments):
+        printed = subprocess.check_output(["ninja", "-j1", *arguments], cwd=build, env=env, text=True)
+        return re.findall(r"(?m)^\[.*[/ ]([\w.]+?)(?:\.o)?$", printed)
+
+    generated = {"generator.c", "z.c", "generator", "made.h"}
+    assert set(made("-f", ORDERED_MANIFEST, "-n", GENERATED)) == generated
+    order = made("-f", ORDERED_MANIFEST, "all")
+    assert set(order[:8]) == generated | {"early9.c", "late13.c", "late9.c", "z.cu"}
+    assert order[8] == "a_kernel.cu"
+    assert order.index("libearly.so") < order.index("late0.c")
+    assert made() == []
 
 
 def test_a_part_that_fails_names_its_flag_and_the_rerun_keeps_the_rest(kiln, tmp_path):

@@ -15,7 +15,6 @@ from torchkiln.planning.resolver import resolve
 from torchkiln.stages.support import compiling
 from torchkiln.stages.support.compile_progress import CompileProgress
 from torchkiln.stages.support.forecast import Forecast
-from torchkiln.util.process import run
 
 CUDA = [f"CMakeFiles/torch_cuda.dir/{number}.unity.cu.o" for number in range(40)]
 CPP = [f"CMakeFiles/torch_cpu.dir/{number}.unity.cpp.o" for number in range(200)]
@@ -117,7 +116,7 @@ def test_setuptools_runs_ninja_again_and_again_and_the_bar_does_not_go_back(plan
 
 
 @pytest.mark.real_tools
-def test_one_bar_spans_ninjas_passes_and_a_retry(plan, cmake4, tmp_path, monkeypatch):
+def test_one_bar_spans_a_retry(plan, cmake4, tmp_path, monkeypatch):
     torch = plan.projects[0].model_copy(update={"patches": ()})
     space = Workspace(plan.model_copy(update={"projects": (torch,)}), tmp_path)
     tree, shares = space.tree(torch), []
@@ -132,18 +131,16 @@ def test_one_bar_spans_ninjas_passes_and_a_retry(plan, cmake4, tmp_path, monkeyp
     env = os.environ | {"PATH": os.pathsep.join([*map(str, cmake4), os.environ["PATH"]]), "MAX_JOBS": "1"}
     subprocess.run([cmake4[0] / "cmake", "-GNinja", "-S.", "-Bbuild"], cwd=tree, env=env, check=True)
 
-    def backend(space, tools, project, step, env, on_line):
+    def attempt(jobs, watch):
         try:
-            run(["ninja", "-j1"], cwd=tree / "build", env=env, on_line=on_line)
+            compiling.compile_project(space, None, torch, env, watch)
         finally:
             (tree / "5.c").write_text("int a5;\n")
 
-    monkeypatch.setattr(compiling, "run_backend", backend)
+    monkeypatch.setattr(compiling, "run_backend", lambda *arguments: None)
     bar = contextlib.nullcontext(lambda share, left: shares.append(share))
     monkeypatch.setattr(compiling, "progress_bar", lambda title, left_of: bar)
-    compiling.retry_transient_failures(
-        space, lambda jobs, watch: compiling.compile_project(space, None, torch, env, watch), 2
-    )
+    compiling.retry_transient_failures(space, attempt, 2)
     assert shares == sorted(shares)
     assert (shares[0], shares[-1]) == (0, pytest.approx(1))
     assert len(set(shares)) > 5

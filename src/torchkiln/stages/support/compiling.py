@@ -1,26 +1,29 @@
-"""Runs a configured project's compilers: how many, in which order, and again after a transient failure."""
+"""Runs a configured project's compilers: how many, and again after a transient failure."""
 
 import re
-import shutil
-import subprocess
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path, PurePosixPath
+from collections.abc import Callable, Iterable, Mapping
 
 import psutil
 
 from torchkiln.compat.facts import needs_table, switch_table
 from torchkiln.host.machine import GIB, usable_cores, usable_memory
 from torchkiln.host.speed import core_speed
-from torchkiln.model.plan import Patch, ProjectPlan
+from torchkiln.model.plan import ProjectPlan
 from torchkiln.model.times import Compiles
 from torchkiln.model.workspace import Tools, Workspace
 from torchkiln.planning.switches import advice_to_leave_out
 from torchkiln.platforms import platform_for
 from torchkiln.sccache.launcher import LOCAL_JOBS
 from torchkiln.sccache.settings import jobs_with_cluster
-from torchkiln.sccache.unity import members_of
 from torchkiln.stages.support.build_venv import run_backend
+from torchkiln.stages.support.compile_order import (
+    GENERATED,
+    ORDERED_MANIFEST,
+    ask_ninja,
+    wheel_objects,
+    write_ordered_manifest,
+)
 from torchkiln.stages.support.compile_progress import CompileProgress, steps_in
 from torchkiln.util.data import table
 from torchkiln.util.process import CommandFailed, run
@@ -28,8 +31,6 @@ from torchkiln.util.reporting import listening, progress_bar, say
 
 OnLine = Callable[[str], None]
 _CACHE_COUNT = re.compile(r"^Cache (hits|misses) \((.+)\) +(\d+)$", re.MULTILINE)
-_OBJECT = re.compile(r"(?:.*/)?CMakeFiles/([^/]+)\.dir/.*\.o(?:bj)?")
-_PATCHED = re.compile(rb"^\+\+\+ \S*?([^/\s]+)(?:\t.*)?\r?$", re.MULTILINE)
 
 
 def retry_transient_failures(space: Workspace, attempt: Callable[[int, OnLine], None], jobs: int) -> None:
@@ -80,15 +81,13 @@ def compile_project(
             if not progress.follow(line):
                 watch(line)
 
-        def list_steps() -> None:
-            # Before each pass: until a generator has run, ninja cannot tell what depends on its changes.
-            if objects:
-                progress.expect(objects, steps_in(_ask_ninja(build, env, "-n", *_goal(build, ["all"]))))
-
-        for names in early_passes(build, project.patches, objects):
-            list_steps()
-            run(["ninja", "-j", str(jobs), *_goal(build, names)], cwd=build, env=env, on_line=follow)
-        list_steps()
+        if objects:
+            write_ordered_manifest(build, env, project.patches, objects)
+            ninja = ("-f", ORDERED_MANIFEST, "-j", str(jobs))
+            if space.compiles.resumed:  # until a generator has run, a dry run takes its outputs for changed
+                run(["ninja", *ninja, GENERATED], cwd=build, env=env, on_line=follow)
+            progress.expect(objects, steps_in(ask_ninja(build, env, *ninja, "-n", "all")))
+            run(["ninja", *ninja, "all"], cwd=build, env=env, on_line=follow)
         run_backend(space, tools, project, "wheel", env, follow)
 
 
@@ -105,52 +104,12 @@ def _note_attempt(
         compiles.cpu_is_counted = False
 
 
-def _goal(build: Path, names: Iterable[str]) -> list[str]:
-    """ninja's arguments for these. They go into a file, because Windows limits the length of a command."""
-    goal = " ".join(re.sub(r"([$ :])", r"$\1", name) for name in names)
-    (build / "early.ninja").write_text(f"include build.ninja\nbuild early: phony {goal}\n", "utf-8")
-    return ["-f", "early.ninja", "early"]
-
-
 def optional_part_advice(project: ProjectPlan, output: str) -> str:
     """How to do without the part that failed to compile, if the wheel can."""
     failed = " ".join(re.findall(r"^FAILED: (.*)", output, re.MULTILINE)).replace("\\", "/")
     parts = switch_table().optional.values()
     switch = next((p.switch for p in parts if p.project == project.name and re.search(p.objects, failed)), "")
     return advice_to_leave_out(switch) if switch else ""
-
-
-def early_passes(build: Path, patches: Sequence[Patch], objects: Mapping[str, str]) -> list[list[str]]:
-    """The riskiest objects, then all CUDA files, since an old card's build breaks there."""
-    cuda = [name for name in objects if ".cu.o" in name]
-    sample = {(target, name in cuda): name for name, target in objects.items() if "cmake_pch" not in name}
-    sources = _with_their_groups(build, _patched_files(patches))
-    patched = [name for name in objects if PurePosixPath(name).stem in sources]
-    return [names for names in (list(dict.fromkeys([*patched, *sample.values()])), cuda) if names]
-
-
-def wheel_objects(build: Path, env: Mapping[str, str]) -> dict[str, str]:
-    """Each object's CMake target. The manifest also has targets that the wheel does not need."""
-    listed = _ask_ninja(build, env, "-t", "inputs", "all") if (build / "build.ninja").exists() else []
-    names = (name.strip("'\"").replace("\\", "/") for name in listed)
-    return {found[0]: found[1] for name in names if (found := _OBJECT.fullmatch(name))}
-
-
-def _ask_ninja(build: Path, env: Mapping[str, str], *arguments: str) -> list[str]:
-    """Not logged: the answer has thousands of lines, and a dry run's would pass for compiles."""
-    ninja = shutil.which("ninja", path=env["PATH"]) or "ninja"
-    done = subprocess.run([ninja, *arguments], cwd=build, env=env, capture_output=True)
-    return done.stdout.decode(errors="replace").splitlines()
-
-
-def _patched_files(patches: Iterable[Patch]) -> set[str]:
-    texts = (Path(patch.path).read_bytes() for patch in patches)
-    return {name.decode(errors="replace") for text in texts for name in _PATCHED.findall(text)}
-
-
-def _with_their_groups(build: Path, sources: set[str]) -> set[str]:
-    groups = (group for group in build.glob("unity/**/*.unity.*") if group.suffix != ".errors")
-    return sources | {g.name for g in groups if sources & {Path(each).name for each in members_of(str(g))}}
 
 
 def default_jobs() -> int:
