@@ -89,7 +89,7 @@ def _explained(error: Failed, path: Path) -> Failed:
     from torchkiln.diagnosis import explain_log
 
     diagnosis = explain_log(path) if isinstance(error, CommandFailed) else ""
-    if "delete the build folder" in " ".join(diagnosis.split()):  # the plain fix is for a manual build
+    if diagnosis:  # its plain fix is for a manual build, and often says to delete that
         diagnosis += "\nKeep torchkiln's build folder: it is configured again when a setting changes."
     with contextlib.suppress(OSError), logging_to(path):
         log(f"Failed: {error.message}")
