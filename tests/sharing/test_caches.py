@@ -1,5 +1,6 @@
 """Real Redis, WebDAV and S3 servers, with the real sccache and gcc."""
 
+import os
 import signal
 import socket
 import subprocess
@@ -9,6 +10,7 @@ import pytest
 from loopback import http_server
 from sharing.rig import Service, finish, free_port, wait_until
 
+from torchkiln.sccache.headers import give_equal_headers_one_date
 from torchkiln.toolchains.conda import install_packages
 from torchkiln.util.locations import home
 from torchkiln.util.stamps import ensure_cached
@@ -54,6 +56,20 @@ def serve(programs, tmp_path, monkeypatch):
         return Service(command, port, cwd=store)
 
     return start
+
+
+@pytest.mark.parametrize(("is_dated", "hits"), [(False, 0), (True, 1)])
+def test_equal_headers_that_were_written_a_second_apart(is_dated, hits, build_in, tmp_path, monkeypatch):
+    monkeypatch.setenv("SCCACHE_DIR", str(tmp_path / "cache"))
+    for gap in (0, 1):
+        with build_in(tmp_path / f"gap{gap}").running() as build:
+            for name, date in (("c10.h", 1e9), ("torch.h", 1e9 + gap)):
+                (build.folder / name).write_text("#pragma once\nstruct _object;\n")
+                os.utime(build.folder / name, (date, date))
+            if is_dated:
+                give_equal_headers_one_date(build.folder)
+            build.run(*build.command("a", '#include "c10.h"\n#include "torch.h"\n'))
+            assert build.counts()["hits"] == gap * hits
 
 
 @pytest.mark.parametrize("kind", ["redis", "webdav", "s3"])

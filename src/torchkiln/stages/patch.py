@@ -68,8 +68,8 @@ def update_tree(staged: Path, tree: Path, listing: Path) -> None:
     for name in old - new:
         remove(tree / name)
     atomic_write(listing, json.dumps(sorted(new)))
-    # An archive's old date would tell ninja that nothing changed. One date serves for all, because
-    # `#pragma once` takes equal headers of equal date for one file, and the cache's keys follow from that.
+    # An archive's old date would tell ninja that nothing changed. One date serves for all, as
+    # sccache/headers.py explains.
     now = time.time_ns()
     for name in sorted(new):
         source, target = staged / name, tree / name

@@ -14,6 +14,7 @@ from torchkiln.model.times import Compiles
 from torchkiln.model.workspace import Tools, Workspace
 from torchkiln.planning.switches import advice_to_leave_out
 from torchkiln.platforms import platform_for
+from torchkiln.sccache.headers import give_equal_headers_one_date
 from torchkiln.sccache.launcher import LOCAL_JOBS
 from torchkiln.sccache.settings import jobs_with_cluster
 from torchkiln.stages.support.build_venv import run_backend
@@ -84,8 +85,9 @@ def compile_project(
         if objects:
             write_ordered_manifest(build, env, project.patches, objects)
             ninja = ("-f", ORDERED_MANIFEST, "-j", str(jobs))
-            if space.compiles.resumed:  # until a generator has run, a dry run takes its outputs for changed
-                run(["ninja", *ninja, GENERATED], cwd=build, env=env, on_line=follow)
+            # Apart: until a generator has run, a dry run takes all of its outputs for changed.
+            run(["ninja", *ninja, GENERATED], cwd=build, env=env, on_line=follow)
+            give_equal_headers_one_date(build / "aten")
             progress.expect(objects, steps_in(ask_ninja(build, env, *ninja, "-n", "all")))
             run(["ninja", *ninja, "all"], cwd=build, env=env, on_line=follow)
         run_backend(space, tools, project, "wheel", env, follow)

@@ -6,6 +6,7 @@ from pathlib import Path
 from torchkiln.compat.gpus import gpu_of
 from torchkiln.model.record import ORIGIN_FACTS, Archive, Origin, as_facts
 from torchkiln.model.workspace import Tools, Workspace
+from torchkiln.sccache.headers import give_equal_headers_one_date
 from torchkiln.stages.support.build_venv import pip
 from torchkiln.toolchains.python_packages import nvidia_wheels
 from torchkiln.util.errors import Refused
@@ -72,6 +73,7 @@ def install_torch(space: Workspace, tools: Tools, wheel: Path) -> Stamp:
         reset_dir(space.torch_site)
         files = [wheel, *nvidia_wheels(space.plan).values()]  # or pip would download them again
         pip(space, tools, "install", "--no-compile", "--prefer-binary", "--target", space.torch_site, *files)
+        give_equal_headers_one_date(space.torch_site / "torch/include")
         return as_facts({"torch": Origin(archives=(Archive(name=wheel.name, sha256=file_sha256(wheel)),))})
 
     inputs = (ORIGIN_FACTS, wheel.name, wheel.stat().st_size, wheel.stat().st_mtime_ns)
