@@ -63,7 +63,8 @@ def _arguments(space: Workspace, project: ProjectPlan, step: str, env: dict[str,
         if step == "configure":
             return ["setup.py", "build", "--cmake-only"] if is_torch else [_HOOKS, "probe", "build"]
         setup = [_HOOKS, "merge"] if "TORCHKILN_UNITY" in env and not is_torch else ["setup.py"]
-        return [*setup, "bdist_wheel", "--dist-dir", output]
+        # wheel would deflate torch's gigabyte on one core, and repair unpacks it at once.
+        return [*setup, "bdist_wheel", "--dist-dir", output, *["--compression=stored"] * is_torch]
     # torch passes its CMAKE_ variables on only after project(), which is too late for this one.
     settings = {
         "build-dir": "build",
