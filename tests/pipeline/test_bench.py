@@ -169,6 +169,8 @@ def test_a_build_is_measured_and_left_as_it_was(kiln):
     (cuda,) = report["sample"]["strata"]["CUDA files"]["timings"]
     assert None not in cuda.values()
     assert [each["project"] for each in report["extensions"]] == ["torchvision"]
+    printed = kiln.invoke("bench", "--cases", "one-card", "--sample", "1")
+    assert [line.split("  ")[0] for line in printed.splitlines() if "Cold, " in line] == ["Cold, one card"]
     assert sorted(kiln.home.glob("builds/[!.]*")) == folders
     assert "wheel torch for 3.8: up to date" in kiln.invoke("build")
 
@@ -178,7 +180,7 @@ def test_a_build_is_measured_and_left_as_it_was(kiln):
     ("flags", "message"),
     [
         (["--arch", "5.0"], "First run: invoke build --recipe"),
-        (["--cases", "hot"], "--cases takes some of startup, cold, warm, python"),
+        (["--cases", "hot"], "--cases takes some of startup, cold, one-card, warm"),
         (["--sample", "0"], "--sample takes a whole number"),
         (["--only", "torchvision"], "this plan has none"),
     ],

@@ -28,7 +28,7 @@ from torchkiln.util.process import own_module, run
 from torchkiln.util.reporting import log, say
 from torchkiln.util.stamps import locked
 
-CASES = ("startup", "cold", "warm", "python", "extensions")
+CASES = ("startup", "cold", "one-card", "warm", "python", "extensions")
 _RUNS = 5
 
 
@@ -53,17 +53,17 @@ def measure(
             with other_folder(space) as root:
                 measured.warm = time_rebuild(resolve(torch_alone), root, jobs)
                 measured.second_python = time_rebuild(second, root, jobs) if second else None
-        if "cold" in cases:  # last, since the others decide how large a sample it needs
-            _sample(space, measured, size, seed, jobs)
+        if {"cold", "one-card"} & set(cases):  # last, since the others decide how large a sample it needs
+            ten = ten_archs(space.plan).words() if "cold" in cases and measured.archs == 1 else []
+            _sample(space, measured, ten, size, seed, jobs)
     finally:  # a late failure must not cost the hours before it
         log(json.dumps(asdict(measured)))
         log("\n".join(report_lines(measured)))
     return measured
 
 
-def _sample(space: Workspace, measured: Measurements, most: int, seed: int, jobs: int) -> None:
+def _sample(space: Workspace, measured: Measurements, ten: list[str], most: int, seed: int, jobs: int) -> None:
     plan = space.plan
-    ten = ten_archs(plan).words() if len(plan.archs) == 1 else []
     with locked(space.root), trial_timer(space, jobs) as time_trials:
         commands = compiled_commands(plan, space.tree(plan.projects[0]) / "build")
         say(f"==> timing a sample of {len(commands)} compile commands", style="bold")

@@ -283,7 +283,7 @@ def worker(context: Context, listen: str | None = None) -> None:
 
 @target_command(
     flags={
-        "cases": "Some of startup, cold, warm, python and extensions. Default: all, which takes hours.",
+        "cases": "Some of startup, cold, one-card, warm, python and extensions. Default: all, for hours.",
         "sample": "The most compiles to time. It stops sooner once each ratio is within 15%. Default: 40.",
         "seed": "Picks the sample. Default: 1.",
         "jobs": "How many compilers to run at once.",
