@@ -62,7 +62,9 @@ def measure(
     return measured
 
 
-def _sample(space: Workspace, measured: Measurements, ten: list[str], most: int, seed: int, jobs: int) -> None:
+def _sample(
+    space: Workspace, measured: Measurements, ten: list[str], most: int, seed: int, jobs: int
+) -> None:
     plan = space.plan
     with locked(space.root), trial_timer(space, jobs) as time_trials:
         commands = compiled_commands(plan, space.tree(plan.projects[0]) / "build")
