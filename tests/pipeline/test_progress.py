@@ -86,17 +86,22 @@ def test_the_time_left_follows_the_cache(plan, cuda, cpp):
     assert all(left == pytest.approx(end - now, rel=0.3) for now, _, left in watched.shown if now > end / 2)
 
 
-def test_the_time_left_is_within_a_quarter_on_the_log_that_the_weights_come_from(plan):
-    _, *rows = (
-        line.split("\t") for line in Path(__file__).with_name("real_steps.tsv").read_text().splitlines()
-    )
+@pytest.mark.parametrize(
+    ("recipe", "log", "steps_off"),
+    [("kepler-2.6-registries", "steps-2.6.tsv", 0), ("kepler-1.13", "steps-1.13.tsv", 2)],
+    ids=["fitted", "held out"],
+)
+def test_the_time_left_is_within_a_quarter_on_real_logs(recipe, log, steps_off):
+    plan = resolve(Options(recipe=recipe))
+    _, *rows = (line.split("\t") for line in Path(__file__).with_name(log).read_text().splitlines())
     watched = Watched(alone(plan))
     watched.progress.expect([], [f"CMakeFiles/{name}" for _, name in rows])
     for ended, name in rows:
         watched.finish([f"CMakeFiles/{name}"], int(ended) - watched.now)
     end = watched.now + 60 * finishing_minutes(plan.projects[0])
     errors = [abs(left / (end - now) - 1) for now, _, left in watched.shown if now >= watched.now / 10]
-    assert max(errors) <= 0.25
+    assert sum(error > 0.25 for error in errors) <= steps_off
+    assert max(errors) < 0.3
     assert watched.shares == sorted(watched.shares)
 
 
