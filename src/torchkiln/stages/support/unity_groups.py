@@ -17,6 +17,9 @@ from torchkiln.sccache.unity import group_text
 from torchkiln.stages.support.unity_scan import Scope, configures_its_headers, scan
 from torchkiln.util.files import atomic_write
 
+# Operators that take a custom class abort the import unless it was registered first, in the link's order.
+_REGISTERS_CLASS = re.compile(r"((torch|jit)::|\.)(selective_)?class_ *[<(]")
+
 
 @dataclass(frozen=True)
 class Member:
@@ -47,7 +50,8 @@ def _text_of(source: Path) -> str:
 
 
 def _is_excluded(path: Path, unity: Unity) -> bool:
-    return any(re.search(f"/({end})$", str(path)) for end in unity.exclude)
+    is_listed = any(re.search(f"/({end})$", str(path)) for end in unity.exclude)
+    return is_listed or bool(_REGISTERS_CLASS.search(_text_of(path)))
 
 
 def _pools(members: list[Member], enough: int) -> Iterator[list[Member]]:
