@@ -21,7 +21,9 @@ from torchkiln.stages.support.compile_order import (
     wheel_objects,
     write_ordered_manifest,
 )
+from torchkiln.util.errors import Failed
 from torchkiln.util.stamps import Stamp
+from torchkiln.wheels.linux_repair import check_torch_loads
 
 pytestmark = pytest.mark.real_tools
 
@@ -113,6 +115,23 @@ def test_a_download_for_an_optional_part_does_not_hold_up_torch(kiln, tmp_path):
         printed = kiln.invoke("wheel", *flags, status=1)
     assert printed.index("tried again in its turn") < printed.index("==> wheel torch for")
     assert "--without sox" in printed[printed.index("==> wheel torch for") :]
+
+
+def test_a_torch_that_aborts_as_it_loads_is_refused(tmp_path):
+    library = tmp_path / "tree/torch/lib/libtorch.so"
+    library.parent.mkdir(parents=True)
+
+    def check(call):
+        source = f"void abort(), absent(); __attribute__((constructor)) void start() {{ {call}; }}"
+        subprocess.run(
+            ["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=source.encode(), check=True
+        )
+        check_torch_loads(tmp_path / "tree", [])
+
+    check("")
+    check("absent()")  # this machine may lack a library that the user's has
+    with pytest.raises(Failed, match="crashes as it loads"):
+        check("abort()")
 
 
 def test_torchvision_cannot_see_the_machines_ffmpeg(toolchain, tmp_path):

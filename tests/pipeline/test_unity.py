@@ -202,6 +202,22 @@ def test_a_merged_build_computes_what_a_separate_one_does_and_is_found_from_anot
 
 
 @pytest.mark.real_tools
+def test_no_source_is_initialised_before_a_custom_class_that_came_first(project):
+    registrar = """namespace torch { template <class> int class_() { return 7; } }
+    int registered = torch::class_<int>();"""
+    sources = {
+        "a.cpp": function("a", 1),
+        "registers.cpp": registrar,
+        "found.h": "extern int registered;\ninline int found() { return registered; }",
+        "uses.cpp": function("uses", "seen", '#include "found.h"\nstatic int seen = found();'),
+    }
+    with project(sources) as built:
+        assert built.groups == [["a.cpp", "uses.cpp"]]
+        built.run("ninja", "-Cbuild")
+        assert built.values("uses") == "[7]"
+
+
+@pytest.mark.real_tools
 def test_the_toolchain_file_that_torchaudio_gets_merges_too(project):
     sources = {"a.cpp": function("a", 1), "b.cpp": function("b", 2)}
     with project(sources, hook=f"CMAKE_TOOLCHAIN_FILE={CMAKE_COMMON}") as built:

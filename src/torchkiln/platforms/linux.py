@@ -170,7 +170,7 @@ class Linux:
             yield Endpoint({"SCCACHE_SERVER_UDS": str(socket)}, socket.exists)
 
     def repair(self, wheel: Path, tree: Path, space: Workspace, tools: Tools, project: ProjectPlan) -> Facts:
-        from torchkiln.wheels.linux_repair import Repair
+        from torchkiln.wheels.linux_repair import Repair, check_torch_loads
 
         repair = Repair(
             platform_tag=space.plan.platform_tag,
@@ -187,6 +187,8 @@ class Linux:
         left = repair.run(
             wheel, tree, "torch/lib" if project.name == "torch" else f"{project.distribution}.libs"
         )
+        if project.name == "torch":
+            check_torch_loads(tree, repair.nvidia_folders)
         return {"left_to_machine": " ".join(left)}
 
     def quoted(self, words: Sequence[str]) -> str:

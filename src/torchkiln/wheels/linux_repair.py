@@ -6,6 +6,8 @@ because it renames what it copies and they open one another by name.
 
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
 import zipfile
 from collections.abc import Iterable
@@ -18,6 +20,7 @@ from torchkiln.util.data import table
 from torchkiln.util.errors import Failed
 from torchkiln.util.files import link_or_copy
 from torchkiln.util.process import own_module, own_tool, run
+from torchkiln.util.reporting import log
 from torchkiln.wheels.binary import Binary, Region
 from torchkiln.wheels.elf import read_elf
 from torchkiln.wheels.elf_tables import MAGIC
@@ -149,6 +152,26 @@ class Repair:
                 raise Failed(f"{name} opens {pattern} at run time, and the toolkit does not have it.")
             opened += found
         return opened
+
+
+def check_torch_loads(tree: Path, nvidia_folders: Iterable[Path]) -> None:
+    """Run libtorch's static initialisers, whose order the link decides. Only a crash is the wheel's fault."""
+    load = "import ctypes, sys; ctypes.CDLL(sys.argv[1])"
+    done = subprocess.run(
+        [sys.executable, "-I", "-c", load, tree / "torch/lib/libtorch.so"],
+        env={"LD_LIBRARY_PATH": os.pathsep.join(map(str, nvidia_folders))},
+        cwd=tree.parent,  # for a core file
+        capture_output=True,
+        errors="replace",
+    )
+    if done.returncode < 0:
+        log(done.stderr)
+        raise Failed(
+            "This torch crashes as it loads, so `import torch` would too.",
+            "Unity builds can cause that. Set `unity = false` under the recipe's `projects.torch`.",
+        )
+    if done.returncode:
+        log(f"The check that torch loads was skipped: {done.stderr.strip().splitlines()[-1]}")
 
 
 def _binaries(tree: Path) -> dict[Path, Binary]:
