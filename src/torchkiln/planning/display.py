@@ -81,7 +81,7 @@ def _estimate_lines(plan: Plan, here: Builder | None) -> Iterator[str]:
     yield f"CPU-minutes of compiling on the reference machine, with an empty cache: {each}"
     if here:
         yield f"A core of this machine has {here.speed:.2f} times its speed"
-    yield "Only kepler-2.6-registries was timed; other releases and features are scaled from it"
+    yield "Only torch 1.13.1 and 2.6.0 were timed; other releases and features are scaled from them"
 
 
 def _details(plan: Plan, here: Builder | None) -> Iterator[str]:
