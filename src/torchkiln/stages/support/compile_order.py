@@ -46,9 +46,8 @@ def write_ordered_manifest(
     def rank(name: str) -> int:
         return 0 if name not in objects else 1 if name in early else 2 if _is_cuda(name) else 3
 
-    write(
-        sorted(steps, key=rank), GENERATED, {name for name in early - set(objects) if "cmake_pch" not in name}
-    )
+    generated = {name for name in early - set(objects) if "cmake_pch" not in name}  # those are compiles
+    write(sorted(steps, key=rank), GENERATED, generated)
 
 
 def ask_ninja(build: Path, env: Mapping[str, str], *arguments: str) -> list[str]:
