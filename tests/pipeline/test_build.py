@@ -124,6 +124,11 @@ def test_the_log_holds_the_compilers_output_and_gives_no_diagnosis(built):
     assert not diagnose_log(built.log)
 
 
+def test_the_repaired_torch_is_loaded(built):
+    assert "==> repair torch" in built.screen
+    assert "skipped" not in built.screen
+
+
 def test_a_second_run_does_nothing(kiln, built):
     before = kiln.wheel("torch").stat().st_mtime_ns
     stages = re.findall(r"==> (.*)", kiln.invoke("build"))

@@ -117,8 +117,9 @@ def test_a_download_for_an_optional_part_does_not_hold_up_torch(kiln, tmp_path):
     assert "--without sox" in printed[printed.index("==> wheel torch for") :]
 
 
-def test_a_torch_that_aborts_as_it_loads_is_refused(tmp_path):
-    library = tmp_path / "tree/torch/lib/libtorch.so"
+@pytest.mark.parametrize("name", ["libtorch.so", "libtorch_cuda.so"])
+def test_a_torch_that_aborts_as_it_loads_is_refused(tmp_path, capsys, name):
+    library = tmp_path / "tree/torch/lib" / name
     library.parent.mkdir(parents=True)
 
     def check(call):
@@ -127,9 +128,10 @@ def test_a_torch_that_aborts_as_it_loads_is_refused(tmp_path):
             ["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=source.encode(), check=True
         )
         check_torch_loads(tmp_path / "tree", [])
+        return capsys.readouterr().err
 
-    check("")
-    check("absent()")  # this machine may lack a library that the user's has
+    assert check("") == ""
+    assert "skipped" in check("absent()")  # this machine may lack a library that the user's has
     with pytest.raises(Failed, match="crashes as it loads"):
         check("abort()")
 

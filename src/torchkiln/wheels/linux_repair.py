@@ -20,7 +20,7 @@ from torchkiln.util.data import table
 from torchkiln.util.errors import Failed
 from torchkiln.util.files import link_or_copy
 from torchkiln.util.process import own_module, own_tool, run
-from torchkiln.util.reporting import log
+from torchkiln.util.reporting import log, say
 from torchkiln.wheels.binary import Binary, Region
 from torchkiln.wheels.elf import read_elf
 from torchkiln.wheels.elf_tables import MAGIC
@@ -28,6 +28,7 @@ from torchkiln.wheels.packing import add_dependencies
 from torchkiln.wheels.policy import libraries, matches
 
 _BARE_NVRTC = "libnvrtc.so"  # cuDNN 8 opens it by this name
+_LOADED_ON_IMPORT = ("libc10.so", "libtorch.so", "libtorch_cuda.so")
 
 
 @dataclass(frozen=True)
@@ -156,9 +157,10 @@ class Repair:
 
 def check_torch_loads(tree: Path, nvidia_folders: Iterable[Path]) -> None:
     """Run libtorch's static initialisers, whose order the link decides. Only a crash is the wheel's fault."""
-    load = "import ctypes, sys; ctypes.CDLL(sys.argv[1])"
+    load = "import ctypes, sys; list(map(ctypes.CDLL, sys.argv[1:]))"
+    found = [path for name in _LOADED_ON_IMPORT if (path := tree / "torch/lib" / name).exists()]
     done = subprocess.run(
-        [sys.executable, "-I", "-c", load, tree / "torch/lib/libtorch.so"],
+        [sys.executable, "-I", "-c", load, *found],
         env={"LD_LIBRARY_PATH": os.pathsep.join(map(str, nvidia_folders))},
         cwd=tree.parent,  # for a core file
         capture_output=True,
@@ -171,7 +173,7 @@ def check_torch_loads(tree: Path, nvidia_folders: Iterable[Path]) -> None:
             "Unity builds can cause that. Set `unity = false` under the recipe's `projects.torch`.",
         )
     if done.returncode:
-        log(f"The check that torch loads was skipped: {done.stderr.strip().splitlines()[-1]}")
+        say(f"    warning: the check that torch loads was skipped: {done.stderr.strip().splitlines()[-1]}")
 
 
 def _binaries(tree: Path) -> dict[Path, Binary]:
