@@ -26,6 +26,7 @@ class Member:
     path: Path
     size: int
     scope: Scope
+    is_excluded: bool
 
 
 def group_sources(sources: Iterable[Path], unity: Unity) -> Iterator[list[Member]]:
@@ -35,12 +36,12 @@ def group_sources(sources: Iterable[Path], unity: Unity) -> Iterator[list[Member
         if path.suffix in unity.limits:
             text = _text_of(path)
             if scope := scan(text):
-                by_suffix[path.suffix].append(Member(path, len(text), scope))
+                by_suffix[path.suffix].append(Member(path, len(text), scope, _is_excluded(path, text, unity)))
     for suffix, members in by_suffix.items():
         for pool in _pools(members, unity.limits[suffix].files):
             for group in _first_fit(pool, unity.limits[suffix]):
                 # Last, so that a new exclusion changes one group and no other.
-                kept = [member for member in group if not _is_excluded(member.path, unity)]
+                kept = [member for member in group if not member.is_excluded]
                 if len(kept) > 1:
                     yield kept
 
@@ -49,9 +50,9 @@ def _text_of(source: Path) -> str:
     return source.read_text(encoding="latin-1")
 
 
-def _is_excluded(path: Path, unity: Unity) -> bool:
+def _is_excluded(path: Path, text: str, unity: Unity) -> bool:
     is_listed = any(re.search(f"/({end})$", str(path)) for end in unity.exclude)
-    return is_listed or bool(_REGISTERS_CLASS.search(_text_of(path)))
+    return is_listed or bool(_REGISTERS_CLASS.search(text))
 
 
 def _pools(members: list[Member], enough: int) -> Iterator[list[Member]]:
