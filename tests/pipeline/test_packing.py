@@ -54,3 +54,17 @@ def test_a_large_file_is_whole_and_the_same_on_any_number_of_cores(tmp_path, mon
         pack(tree, tree.parent / NAME)
     assert zipfile.ZipFile(tmp_path / "3" / NAME).read("demo/large.so") == content
     assert (tmp_path / "1" / NAME).read_bytes() == (tmp_path / "3" / NAME).read_bytes()
+
+
+def test_sizes_and_offsets_past_the_zip_limit_are_written_as_zip64(tmp_path, monkeypatch):
+    tree, content = make_tree(tmp_path / "tree"), random.Random(1).randbytes(9000)
+    (tree / "demo/large.so").write_bytes(content)
+    with monkeypatch.context() as lowered:
+        lowered.setattr(zipfile, "ZIP64_LIMIT", 5000)
+        lowered.setattr("torchkiln.wheels.packing._ZIP64_FROM", 4000)
+        pack(tree, tmp_path / NAME)
+    with zipfile.ZipFile(tmp_path / NAME) as archive:
+        assert archive.getinfo("demo/large.so").extract_version == zipfile.ZIP64_VERSION
+        assert archive.getinfo("demo/tool").extract_version == zipfile.ZIP64_VERSION
+        assert archive.testzip() is None
+        assert archive.read("demo/large.so") == content
