@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 from smoke.standins import add_record, failures, make_wheel, write_checks
 
+from torchkiln.model.record import read_record
 from torchkiln.smoke.session import run_smoke
+from torchkiln.toolchains.python_packages import nvidia_wheels
 from torchkiln.util.locations import NOXFILE, home
 
 REPORTS_ITS_WORLD = """
@@ -78,6 +80,26 @@ def test_a_companion_that_wants_another_torch_is_not_given_one(nox, tmp_path):
     vision = make_wheel(tmp_path / "my wheels", "torchvision", "0.14.1", requires=["torch==2.0.0"])
     add_record(vision, wheels=[torch.name, vision.name])
     assert "conflicting dependencies" in nox("@cpu_check\ndef fine(): pass")["error"]
+
+
+@pytest.mark.real_tools
+@pytest.mark.parametrize("origin", ["cache", "index"])
+def test_nvidias_packages_come_from_the_cache_if_it_has_them(nox, tmp_path, monkeypatch, origin):
+    names = [f"nvidia_{origin}_required", f"nvidia_{origin}_forgotten"]
+    pins = [f"{name}==1.0" for name in names]
+    torch = make_wheel(tmp_path / "my wheels", "torch", "1.13.1+cu112", requires=pins[:1])
+    add_record(torch, bundle="pypi", nvidia_packages=pins)
+    for name in names:
+        for folder in ("cache", "index"):
+            make_wheel(tmp_path / folder, name, "1.0", platform="any", code=f"origin = {folder!r}")
+    if origin == "cache":
+        monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+        monkeypatch.setenv("PIP_NO_INDEX", "1")
+        monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "cache"))
+        nvidia_wheels(read_record(torch).plan)
+    found = f"{names[0]}.origin, importlib.util.find_spec('{names[1]}')"
+    report = nox(f"import importlib.util, {names[0]}\n@cpu_check\ndef tells(): return str([{found}])")
+    assert report["checks"][0]["message"] == str([origin, None])
 
 
 @pytest.mark.parametrize(

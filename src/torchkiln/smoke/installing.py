@@ -10,14 +10,17 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from torchkiln.fetching.cache import Missing, accessing
 from torchkiln.smoke.runner.child import Target
 from torchkiln.smoke.runner.driver import LIBRARY
 from torchkiln.smoke.wheel_sets import Wheel, WheelSet, uses_machine_libraries
 from torchkiln.toolchains.python import venv_python
+from torchkiln.toolchains.python_packages import nvidia_wheels
 from torchkiln.util.errors import Failed, Refused
 from torchkiln.util.locations import home
 from torchkiln.util.ownership import claim
 from torchkiln.util.process import VENV_PYTHON, nox_command, nox_venv
+from torchkiln.wheels.metadata import read_metadata, requirements_of
 
 _PINS = Path(__file__).with_name("pins.txt")
 _PYTHONS_OF_PINS = ("3.8", "3.9", "3.10")
@@ -70,12 +73,25 @@ def install(
     pip += ["--prefer-binary", "--constraint", constraints.as_uri()]
     # One command: a file that is named in it is the only candidate for its project.
     pip += [wheel.path for wheel in chosen.wheels]
+    pip += sorted({file for wheel in chosen.wheels for file in _cached_nvidia_wheels(wheel)})
     pip += [] if isinstance(chosen.torch, Wheel) else [str(chosen.torch)]
     pip += _suite_requirements(chosen) if for_suite else []
     pip += ["numpy", "expecttest", "packaging"] if ops else []  # torch's own tests import them
     pip += ["--requirement", _PINS] if pins else []
     _run("Installing the wheels", pip, installing)
     return target()
+
+
+def _cached_nvidia_wheels(wheel: Wheel) -> list[Path]:
+    """Gigabytes that its build has downloaded. Only what it requires, so that a forgotten one is missed."""
+    if wheel.record is None or not wheel.record.plan.nvidia_packages:
+        return []
+    try:
+        with accessing(offline=True):
+            files = nvidia_wheels(wheel.record.plan)
+    except Missing:
+        return []
+    return [files[pin] for pin in map(str, requirements_of(read_metadata(wheel.path))) if pin in files]
 
 
 def numpy_constraints(chosen: WheelSet) -> list[str]:
