@@ -2,6 +2,7 @@
 # compiler settings without patching upstream. A change to a flag here empties users' compiler caches.
 include_guard(GLOBAL)
 include("${CMAKE_CURRENT_LIST_DIR}/common.cmake")
+include("${CMAKE_CURRENT_LIST_DIR}/cpu.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/libraries.cmake")
 if(MSVC)
   return()
