@@ -18,6 +18,7 @@ from torchkiln.platforms.environment import inherited_environment
 from torchkiln.platforms.linux_launchers import launcher
 from torchkiln.sccache.nvcc import sharing_architectures
 from torchkiln.sccache.session import compiler_cache
+from torchkiln.sccache.unity import group_text
 from torchkiln.stages.patch import update_tree
 from torchkiln.stages.support.compiling import job_settings
 from torchkiln.util.data import table
@@ -64,6 +65,18 @@ def test_device_code_is_found_from_another_folder(compiling, toolchain):
             assert compile_(*command, "-o", "add.o").returncode == 0
     counts = dict(re.findall(r"^Cache (hits|misses) +(\d+)$", (root / "log").read_text(), re.MULTILINE))
     assert counts == {"hits": "4", "misses": "0"}
+
+
+def test_a_groups_preprocessed_text_is_the_same_for_any_length_of_folder(toolchain, tmp_path):
+    texts = set()
+    for length in range(1, 140):
+        source = tmp_path / ("f" * length) / "a.cpp"
+        source.parent.mkdir()
+        source.write_text("int a;\n")
+        (tmp_path / "a.unity.cpp").write_text(group_text({str(source): []}))
+        text = subprocess.check_output([toolchain.gcc / "bin/g++", "-E", tmp_path / "a.unity.cpp"], text=True)
+        texts.add(text.replace(str(source), "a.cpp"))
+    assert len(texts) == 1
 
 
 def test_a_header_that_only_the_device_reads_is_in_the_key_and_the_dependencies(compiling, toolchain):

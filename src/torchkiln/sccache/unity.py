@@ -21,9 +21,14 @@ def group_text(members: Mapping[str, Sequence[str]]) -> str:
     """A paragraph for each source, which ends the macros that it defines."""
     paragraphs = []
     for source, macros in members.items():
-        push, pop = ([f'#pragma {verb}_macro("{macro}")\n' for macro in macros] for verb in ("push", "pop"))
-        paragraphs.append("".join([*push, f'#include "{source}"\n', *pop]))
-    return "\n".join(paragraphs)
+        push, pop = ([f'#pragma {verb}_macro("{macro}")' for macro in macros] for verb in ("push", "pop"))
+        paragraphs.append("\n".join([*push, f'#include "{source}"', *pop]))
+    return _joined(paragraphs)
+
+
+def _joined(paragraphs: Sequence[str]) -> str:
+    # If an include is the last line, gcc 9's line marker, and so the cache's key, goes by its length.
+    return "".join(f"{paragraph}\n\n" for paragraph in paragraphs)
 
 
 def members_of(group: str) -> list[str]:
@@ -56,13 +61,13 @@ def compile_group(command: list[str], compile_alone: Compile, try_compile: TryCo
         _write(f"{source}.errors", os.fsdecode(whole.stderr))
         print(f"torchkiln: splitting the unity group {os.path.basename(source)}", flush=True)
 
-    paragraphs = _read(source).split("\n\n")
+    paragraphs = _read(source).strip().split("\n\n")
     middle, (stem, suffix) = len(paragraphs) // 2, source.rsplit(".unity", 1)
     objects = [f"{output}.{number}.o" for number in (1, 2)]
     depfile_flags = [flag for flag in ("-MF", "--dependency-output") if flag in command]
     for number, half in enumerate((paragraphs[:middle], paragraphs[middle:])):
         part = f"{stem}.{number + 1}.unity{suffix}"
-        _write(part, "\n\n".join(half) + "\n")
+        _write(part, _joined(half))
         os.utime(part, (0, 0))  # or ninja takes it for an input that changed during the compile
         values = {"-c": part, "-o": objects[number]} | dict.fromkeys(depfile_flags, f"{objects[number]}.d")
         if status := compile_group(with_values(command, values), compile_alone, try_compile):
