@@ -10,11 +10,13 @@ import pytest
 from torchkiln.fetching import debian
 from torchkiln.model.options import Options
 from torchkiln.planning.resolver import resolve
-from torchkiln.toolchains.cuda import provide_cuda
+from torchkiln.toolchains.cuda import cuda_providers, provide_cuda
 from torchkiln.toolchains.cudnn import provide_cudnn
 from torchkiln.toolchains.gcc import provide_gcc
 from torchkiln.toolchains.python import provide_python
+from torchkiln.util.data import table
 from torchkiln.util.errors import Unavailable
+from torchkiln.util.locations import home
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -63,6 +65,16 @@ def toolchain(kepler_plan):
     return SimpleNamespace(
         cuda=provide_cuda(kepler_plan).root, gcc=provide_gcc("9").root, python=provide_python("3.8")
     )
+
+
+@pytest.fixture(scope="session")
+def cuda12(kepler_plan):
+    """The root of nvcc 12.6, without the gigabytes of maths libraries."""
+    plan, settings = resolve(Options(recipe="maxwell-volta-2.16")), table("toolchains/cuda")["conda"]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(settings, "packages", [name for name in settings["packages"] if "lib" not in name])
+        patch.setenv("TORCHKILN_HOME", str(home() / "test-inputs/cuda-12"))
+        return cuda_providers(plan).providers["conda"](plan).install().root
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import zipfile
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,7 +16,12 @@ import pytest
 from loopback import file_server, git_server
 from pipeline.upstream import publish_repositories, publish_toolkit
 
+from torchkiln.model.workspace import Workspace
+from torchkiln.platforms.environment import inherited_environment
+from torchkiln.platforms.linux_launchers import launcher
+from torchkiln.sccache.session import compiler_cache
 from torchkiln.util.locations import home
+from torchkiln.util.reporting import logging_to
 
 CHECKOUT = Path(__file__).parents[2]
 ONE_SCREEN = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
@@ -134,3 +140,22 @@ def namespaces():
     if not shutil.which("unshare") or subprocess.run([*command, "--mount", "--net", "true"]).returncode:
         pytest.skip("this machine does not allow user namespaces")
     return command
+
+
+@pytest.fixture
+def compiling(kepler_plan, toolchain, empty_home):
+    """Opens a build folder, and gives a function that compiles in it as ninja would."""
+
+    @contextmanager
+    def folder(name):
+        space = Workspace(kepler_plan, empty_home / name)
+        with logging_to(space.root / "log"), compiler_cache(space) as cache:
+            env = inherited_environment(space) | cache | {"PATH": f"{toolchain.gcc}/bin:{os.defpath}"}
+
+            def compile_(*words):
+                command = [launcher(space), *words]
+                return subprocess.run(command, cwd=space.root, env=env, capture_output=True, text=True)
+
+            yield space.root, compile_
+
+    return folder

@@ -6,55 +6,20 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import psutil
 import pytest
+from pipeline.nvcc_commands import KERNEL, gencode, nvcc_command
 
 from torchkiln.compat.facts import needs_table
 from torchkiln.diagnosis import diagnose_log
-from torchkiln.model.workspace import Workspace
-from torchkiln.platforms.environment import inherited_environment
-from torchkiln.platforms.linux_launchers import launcher
-from torchkiln.sccache.nvcc import sharing_architectures
-from torchkiln.sccache.session import compiler_cache
 from torchkiln.sccache.unity import group_text
 from torchkiln.stages.patch import update_tree
 from torchkiln.stages.support.compiling import job_settings
 from torchkiln.util.data import table
-from torchkiln.util.reporting import logging_to
 
 pytestmark = pytest.mark.real_tools
-
-KERNEL = "__global__ void add(int* sum) { atomicAdd(sum, STEP); }\n"
-
-
-@pytest.fixture
-def compiling(kepler_plan, toolchain, empty_home):
-    """Opens a build folder, and gives a function that compiles in it as ninja would."""
-
-    @contextmanager
-    def folder(name):
-        space = Workspace(kepler_plan, empty_home / name)
-        with logging_to(space.root / "log"), compiler_cache(space) as cache:
-            env = inherited_environment(space) | cache | {"PATH": f"{toolchain.gcc}/bin:{os.defpath}"}
-
-            def compile_(*words):
-                command = [launcher(space), *words]
-                return subprocess.run(command, cwd=space.root, env=env, capture_output=True, text=True)
-
-            yield space.root, compile_
-
-    return folder
-
-
-def gencode(*archs):
-    return [word for arch in archs for word in ("-gencode", f"arch=compute_{arch},code=sm_{arch}")]
-
-
-def nvcc_command(toolchain, source, *flags):
-    host = f"-ccbin={toolchain.gcc}/bin/g++"
-    return [f"{toolchain.cuda}/bin/nvcc", host, "-Wno-deprecated-gpu-targets", *flags, "-c", str(source)]
 
 
 def test_device_code_is_found_from_another_folder(compiling, toolchain):
@@ -95,42 +60,6 @@ def test_a_header_that_only_the_device_reads_is_in_the_key_and_the_dependencies(
     assert objects[0] == objects[2] != objects[1]
     assert broken.returncode != 0
     assert "#error no step" in broken.stderr
-
-
-@pytest.mark.parametrize(
-    ("step", "flags", "sharing"),
-    [
-        ("1", [], ["37", "61"]),
-        ("(__CUDA_ARCH__ == 370)", [], []),
-        ("\n#if __CUDA_ARCH__ >= 610\n__dp4a(1, 2, 3)\n#else\n5\n#endif\n", [], ["37"]),
-        ("1", ["-gencode=arch=compute_61,code=compute_61"], ["37"]),
-        ('\n#include "missing.h"\n', [], []),
-    ],
-)
-def test_architectures_share_a_front_end_only_for_the_same_source(toolchain, tmp_path, step, flags, sharing):
-    (tmp_path / "add.cu").write_text(KERNEL.replace("STEP", step))
-    outputs = ["-MD", "-MF", str(tmp_path / "add.d"), "-o", str(tmp_path / "add.o")]
-    nvcc, *words = nvcc_command(toolchain, tmp_path / "add.cu", *gencode(35, 37, 60, 61), *flags, *outputs)
-    assert sharing_architectures(nvcc, words) == sharing
-    assert [path.name for path in tmp_path.iterdir()] == ["add.cu"]
-
-
-def test_a_shared_front_end_gives_each_card_the_code_that_it_would_have_had(compiling, toolchain):
-    with compiling("shared") as (root, compile_):
-        (root / "add.cu").write_text(KERNEL)
-        command = nvcc_command(toolchain, root / "add.cu", "-DSTEP=1", *gencode(35, 37))
-        assert compile_(*command, "-o", "shared.o").returncode == 0
-        subprocess.run([*command, "-o", root / "plain.o"], check=True)
-    assert re.search(r"^Cache misses \(PTX\) +1$", (root / "log").read_text(), re.MULTILINE)
-
-    def machine_code(name):
-        dump = [toolchain.cuda / "bin/cuobjdump", "-elf", root / name]
-        text = subprocess.check_output(dump, text=True)
-        return re.findall(r"^arch = (sm_\d+)|^\.text\..*\n(?:.*\n)((?:0x.*\n)+)", text, re.MULTILINE)
-
-    assert [arch for arch, _ in machine_code("shared.o") if arch] == ["sm_35", "sm_37"]
-    assert len([code for _, code in machine_code("shared.o") if code]) == 2
-    assert machine_code("shared.o") == machine_code("plain.o")
 
 
 @pytest.mark.parametrize(

@@ -13,12 +13,9 @@ from pipeline.upstream import TINY
 from torchkiln.model.options import Options
 from torchkiln.planning.resolver import resolve
 from torchkiln.stages.patch import check_source_limits
-from torchkiln.toolchains.cuda import cuda_providers
 from torchkiln.toolchains.gcc import provide_gcc
 from torchkiln.toolchains.python import provide_python
-from torchkiln.util.data import table
 from torchkiln.util.errors import Refused
-from torchkiln.util.locations import home
 
 pytestmark = pytest.mark.real_tools
 
@@ -50,16 +47,11 @@ cmake.define.USE_CUDA = { env = "USE_CUDA" }
 
 
 @pytest.fixture
-def new_kiln(kiln, tmp_path, monkeypatch):
+def new_kiln(kiln, cuda12, tmp_path):
     plan = resolve(Options(recipe="maxwell-volta-2.16"))
     for tool in (provide_gcc(plan.gcc).root, provide_python(plan.python).parents[1]):
         if not (kiln.home / "toolchains" / tool.name).exists():
             (kiln.home / "toolchains" / tool.name).symlink_to(tool)
-    # The compiler without the gigabytes of maths libraries.
-    settings = table("toolchains/cuda")["conda"]
-    monkeypatch.setitem(settings, "packages", [name for name in settings["packages"] if "lib" not in name])
-    monkeypatch.setenv("TORCHKILN_HOME", str(home() / "test-inputs/cuda-12"))
-    cuda = cuda_providers(plan).providers["conda"](plan).install()
 
     tree = shutil.copytree(TINY / "torch", tmp_path / "torch")
     shutil.copytree(TINY / "numbers", tree / "third_party/numbers")
@@ -74,7 +66,7 @@ def new_kiln(kiln, tmp_path, monkeypatch):
     other = copy.copy(kiln)
     other.recipe, other.wheelhouse, other.tree = tmp_path / "new.toml", tmp_path / "wheelhouse", tree
     other.recipe.write_text(RECIPE.format(tree=tree))
-    other.env = kiln.env | {"CUDA_HOME": str(cuda.root)}
+    other.env = kiln.env | {"CUDA_HOME": str(cuda12)}
     yield other
     for build in kiln.home.glob("builds/torch-2.16*"):
         shutil.rmtree(build)

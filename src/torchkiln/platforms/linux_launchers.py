@@ -16,12 +16,15 @@ _NVCC_FOR_SCCACHE = """case " $* " in
   *" -E -Xcompiler=-P ") exec cat /proc/sys/kernel/random/uuid ;;
 esac
 exec "$TORCHKILN_NVCC" "$@\""""
+# Its text is in the cache's keys, so it has no path.
+_CICC_FOR_SCCACHE = 'exec "$TORCHKILN_PYTHON" -I -m torchkiln.sccache.cicc "$@"'
 
 
 def launcher(space: Workspace) -> Path:
     """Its path is in each of ninja's commands, so it stays the same wherever torchkiln is installed."""
     steps = shlex.join([*_PYTHON, "torchkiln.sccache.nvcc"])
     _script(space.root / "launchers/for-sccache/nvcc", _NVCC_FOR_SCCACHE.format(steps=steps))
+    _script(space.root / "launchers/for-sccache/cicc", _CICC_FOR_SCCACHE)
     _calling(space.root / "launchers/group-sources", *_PYTHON, "torchkiln.stages.support.unity_groups")
     return _calling(
         space.root / "launchers/compile", *_PYTHON, "torchkiln.sccache.launcher", own_tool("sccache")

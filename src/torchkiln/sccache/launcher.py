@@ -78,7 +78,9 @@ def _try_compile(command: list[str]) -> subprocess.CompletedProcess[bytes]:
 def _through_sccache(command: list[str]) -> list[str]:
     compiler, *arguments = command
     if os.path.basename(compiler) == "nvcc":
-        os.environ["TORCHKILN_SHARING"] = " ".join(sharing_architectures(compiler, arguments))
+        sharing = sharing_architectures(compiler, arguments, on_cluster=LOCAL_JOBS in os.environ)
+        os.environ["TORCHKILN_SHARING"] = " ".join(map("=".join, sharing))
+        os.environ["TORCHKILN_PYTHON"] = sys.executable
         os.environ["TORCHKILN_NVCC"] = compiler
         compiler = os.path.join(os.environ["TORCHKILN_BUILD_DIR"], "launchers/for-sccache/nvcc")
     return [sys.argv[1], compiler, *arguments]

@@ -1,47 +1,91 @@
 """Rewrites the steps of `nvcc --dryrun`, which sccache runs and keys its cache on.
 
-Two architectures share nvcc's front end, for a file that is the same source to both.
+Two architectures share the PTX of a file that is the same to both. Each still gets its own SASS from ptxas.
 
-Each still gets SASS of its own from ptxas. The slower step before that is rewritten for the newer
-one to equal the older one's, so it is a cache hit. nvcc's own way, `arch=compute_35,code=sm_37`, would
-not do: sccache then leaves out one of the two runs of ptxas.
+If the source is the same, the newer one's cicc is rewritten to equal the older one's, so it is a cache hit.
+nvcc's own way, `arch=compute_35,code=sm_37`, would not do: sccache then leaves out one of the two runs of
+ptxas. Otherwise cicc.py takes that step, and compares the device code that the two sources come to.
 """
 
+import hashlib
 import os
 import re
+import shlex
 import subprocess
 import sys
+from collections.abc import Iterator, Mapping
 
-_PAIRS = {"37": "35", "52": "50", "61": "60"}
+# cicc optimises for both of a pair alike, unlike for 7.5 and 7.0, or 8.6 and 8.0. See docs/speed.md.
+PAIRS = {"37": "35", "52": "50", "61": "60", "80": "70", "86": "75"}
+SAME_SOURCE = "same"
+KEY_FLAG = "--torchkiln-key="
+SOURCE_SUFFIX = ".device.ii"
 _GENCODE = re.compile(r"(-gencode=|--generate-code=)?arch=compute_(\d+),code=\[?(sm|compute)_\2\]?")
+_LTO = re.compile(r"^-dlto$|^--dlink-time-opt$|\blto_\d")
+_CICC = re.compile(r'#\$ "?(\$CICC_PATH/)?cicc"? ')
 _LINE_MARKER = re.compile(rb'^# \d+ "(.*)".*\n', re.MULTILINE)
 # Every file gets these declarations for 6.1. One that uses them differs elsewhere too.
 _DECLARATIONS = (b"/sm_61_intrinsics.h", b"/sm_61_intrinsics.hpp")
+# From 8.0, in torch 2's c10::BFloat16. Nearly every kernel then differs, so comparing would only cost time.
+_NATIVE_BFLOAT16 = b"__bfloat16_as_ushort(__float2bfloat16(value))"
 _OUTPUT_FLAGS = ("-o", "-MF", "-MT", "--dependency-output")
 _STEP_FLAGS = ("-c", "-MD", "-MMD", "--generate-dependencies-with-compile", "-gencode")
 
 
-def sharing_architectures(nvcc: str, arguments: list[str]) -> list[str]:
-    """Those that can take an older one's front end."""
+def sharing_architectures(
+    nvcc: str, arguments: list[str], *, on_cluster: bool = False
+) -> Iterator[tuple[str, str]]:
+    """Each that may take an older one's PTX, with SAME_SOURCE or else a digest of its own source."""
     targets = {(found[3], found[2]) for word in arguments if (found := _GENCODE.fullmatch(word))}
+    # A worker could not run cicc.py, and link-time optimisation needs more from cicc than PTX.
+    can_compare_code = not on_cluster and not any(map(_LTO.search, arguments))
+    for newer, older in PAIRS.items():
+        # Another generation has other headers, and a shared step's PTX names the older one as its target.
+        can_be_same = newer[0] == older[0] and ("compute", newer) not in targets
+        if not {("sm", newer), ("sm", older)} <= targets or not (can_be_same or can_compare_code):
+            continue
+        if (source := _device_source(nvcc, arguments, newer)) is None:
+            continue
+        if can_be_same and source == _device_source(nvcc, arguments, older):
+            yield newer, SAME_SOURCE
+        elif can_compare_code and _NATIVE_BFLOAT16 not in (text := b"\n".join(source)):
+            yield newer, hashlib.sha256(text).hexdigest()
+
+
+def _with_shared_ptx(steps: list[str], sharing: Mapping[str, str]) -> list[str]:
+    for newer, source in sharing.items():
+        steps = _as_older(steps, newer) if source == SAME_SOURCE else _after_older(steps, newer, source)
+    return steps
+
+
+def _as_older(steps: list[str], newer: str) -> list[str]:
+    flags = rf"(-D__CUDA_ARCH__=| -arch compute_){newer}(?=0? )"
     return [
-        newer
-        for newer, older in _PAIRS.items()
-        if {("sm", newer), ("sm", older)} <= targets
-        and ("compute", newer) not in targets
-        and (source := _device_source(nvcc, arguments, older)) is not None
-        and source == _device_source(nvcc, arguments, newer)
+        re.sub(flags, rf"\g<1>{PAIRS[newer]}", step) if f".compute_{newer}.cpp1.ii" in step else step
+        for step in steps
     ]
 
 
-def with_shared_front_end(step: str, sharing: list[str]) -> str:
-    """A line of `nvcc --dryrun`."""
-    for newer in sharing:
-        if f".compute_{newer}.cpp1.ii" in step:
-            older = _PAIRS[newer]
-            step = step.replace(f"-D__CUDA_ARCH__={newer}0 ", f"-D__CUDA_ARCH__={older}0 ")
-            step = step.replace(f" -arch compute_{newer} ", f" -arch compute_{older} ")
-    return step
+def _after_older(steps: list[str], newer: str, digest: str) -> list[str]:
+    """sccache takes architectures in any order, but keeps the order of the steps that follow from one source.
+
+    So the newer one's cicc names the older one's source, and has its own in the key by a digest.
+    """
+    own, olders = (f".compute_{arch}.cpp1.ii" for arch in (newer, PAIRS[newer]))
+    script = shlex.quote(os.path.join(os.environ["TORCHKILN_BUILD_DIR"], "launchers/for-sccache/cicc"))
+    # sccache takes the script for the compiler, so the real one's version goes into the key too.
+    key = "-".join([digest, *dict.fromkeys(re.findall(r"-D__CUDACC_VER_(\w+=\d+)", "".join(steps)))])
+    kept, moved = [], []
+    for step in steps:
+        if own in step and (cicc := _CICC.match(step)):
+            moved.append(f"#$ {script} {KEY_FLAG}{key} {step[cicc.end() :].replace(own, olders)}")
+        elif step.startswith("#$ ptxas ") and f".compute_{newer}.ptx" in step:
+            moved.append(step)
+        elif step.startswith("#$ fatbinary "):
+            kept += [*moved, step]
+        else:
+            kept.append(step.replace(own, f".compute_{newer}{SOURCE_SUFFIX}"))
+    return kept
 
 
 def _device_source(nvcc: str, arguments: list[str], arch: str) -> list[bytes] | None:
@@ -64,11 +108,10 @@ def _device_source(nvcc: str, arguments: list[str], arch: str) -> list[bytes] | 
 def main() -> int:
     result = subprocess.run([os.environ["TORCHKILN_NVCC"], *sys.argv[1:]], stderr=subprocess.PIPE)
     folder = re.escape(os.path.realpath(os.environ["TORCHKILN_BUILD_DIR"]))
-    sharing = os.environ["TORCHKILN_SHARING"].split()
-    for step in os.fsdecode(result.stderr).splitlines(keepends=True):
-        # With the source's full path in its steps, no other folder or machine would find the device code.
-        step = re.sub(rf'(--orig_src_(?:file|path)_name "){folder}/', r"\1./", step)
-        sys.stderr.buffer.write(os.fsencode(with_shared_front_end(step, sharing)))
+    sharing = dict(word.split("=") for word in os.environ["TORCHKILN_SHARING"].split())
+    # With the source's full path in its steps, no other folder or machine would find the device code.
+    steps = re.sub(rf'(--orig_src_(?:file|path)_name "){folder}/', r"\1./", os.fsdecode(result.stderr))
+    sys.stderr.buffer.write(os.fsencode("".join(_with_shared_ptx(steps.splitlines(keepends=True), sharing))))
     return result.returncode
 
 

@@ -1,0 +1,170 @@
+"""Architectures that share PTX, with real nvcc and sccache."""
+
+import re
+import subprocess
+from types import SimpleNamespace
+
+import pytest
+from pipeline.nvcc_commands import KERNEL, gencode, nvcc_command
+
+from torchkiln.sccache.nvcc import SAME_SOURCE, sharing_architectures
+
+pytestmark = pytest.mark.real_tools
+
+
+@pytest.mark.parametrize(
+    ("step", "flags", "sharing"),
+    [
+        ("1", [], ["37", "61"]),
+        ("(__CUDA_ARCH__ == 370)", [], []),
+        ("\n#if __CUDA_ARCH__ >= 610\n__dp4a(1, 2, 3)\n#else\n5\n#endif\n", [], ["37"]),
+        ("1", ["-gencode=arch=compute_61,code=compute_61"], ["37"]),
+        ('\n#include "missing.h"\n', [], []),
+    ],
+)
+def test_architectures_share_a_front_end_only_for_the_same_source(toolchain, tmp_path, step, flags, sharing):
+    (tmp_path / "add.cu").write_text(KERNEL.replace("STEP", step))
+    outputs = ["-MD", "-MF", str(tmp_path / "add.d"), "-o", str(tmp_path / "add.o")]
+    nvcc, *words = nvcc_command(toolchain, tmp_path / "add.cu", *gencode(35, 37, 60, 61), *flags, *outputs)
+    assert [arch for arch, source in sharing_architectures(nvcc, words) if source == SAME_SOURCE] == sharing
+    assert [path.name for path in tmp_path.iterdir()] == ["add.cu"]
+
+
+def test_a_shared_front_end_gives_each_card_the_code_that_it_would_have_had(compiling, toolchain):
+    with compiling("shared") as (root, compile_):
+        (root / "add.cu").write_text(KERNEL)
+        command = nvcc_command(toolchain, root / "add.cu", "-DSTEP=1", *gencode(35, 37))
+        assert compile_(*command, "-o", "shared.o").returncode == 0
+        subprocess.run([*command, "-o", root / "plain.o"], check=True)
+    assert re.search(r"^Cache misses \(PTX\) +1$", (root / "log").read_text(), re.MULTILINE)
+
+    def machine_code(name):
+        dump = [toolchain.cuda / "bin/cuobjdump", "-elf", root / name]
+        text = subprocess.check_output(dump, text=True)
+        return re.findall(r"^arch = (sm_\d+)|^\.text\..*\n(?:.*\n)((?:0x.*\n)+)", text, re.MULTILINE)
+
+    assert [arch for arch, _ in machine_code("shared.o") if arch] == ["sm_35", "sm_37"]
+    assert len([code for _, code in machine_code("shared.o") if code]) == 2
+    assert machine_code("shared.o") == machine_code("plain.o")
+
+
+IS_NEWER = "#if __CUDA_ARCH__ == 800\n#define IS_NEWER 1\n#else\n#define IS_NEWER 0\n#endif\n"
+# Each makes the two architectures' code differ in one respect, through DIFFERS.
+DIFFERENCES = """
+__constant__ int table[2] = {1, 7 + DIFFERS(table)};
+template <int n> __device__ __noinline__ float scaled(float x) { return x * table[n] + DIFFERS(template); }
+__global__ void __launch_bounds__(256 + 256 * DIFFERS(bounds)) add(float* values, int count) {
+  __shared__ __align__(16 + 16 * DIFFERS(alignment)) float shared[64];
+  shared[threadIdx.x] = values[count];
+  __syncthreads();
+  constexpr int times = 2 + DIFFERS(unrolling);
+#pragma unroll times
+  for (int i = 0; i < count; i++) values[i] = scaled<1>(shared[i]);
+  asm volatile("nanosleep.u32 %0;" ::"n"(5 + DIFFERS(assembly)));
+}
+__global__ void last(float* value) { *value = 3 + DIFFERS(end); }
+"""
+# With line information, PTX tells which architecture it was optimised for.
+ON_ANOTHER_LINE = """#include <cuda_fp16.h>
+#if __CUDA_ARCH__ == NEWER
+__global__ void add(int* sum) { int step = sum[1]; *sum += step; }
+#else
+__global__ void add(int* sum) { int step = sum[1]; *sum += step; }
+#endif
+#if __CUDA_ARCH__ == NEWER
+struct Unused {};
+#endif
+"""
+
+
+@pytest.fixture(params=["11.2", "12.6"])
+def either_toolkit(request, toolchain, cuda12):
+    return toolchain if request.param == "11.2" else SimpleNamespace(cuda=cuda12, gcc=toolchain.gcc)
+
+
+def kept_by(compile_, command, folder):
+    """The PTX and SASS of a compile, by their names."""
+    folder.mkdir()
+    done = compile_(*command, "--keep", "--keep-dir", folder, "-o", folder / "add.o")
+    assert done.returncode == 0, done.stderr
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.suffix in (".ptx", ".cubin")}
+
+
+def plainly(*command):
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def ptx_of(toolchain, path):
+    """That of the only architecture with PTX in an object."""
+    return subprocess.check_output([toolchain.cuda / "bin/cuobjdump", "-ptx", path], text=True)
+
+
+@pytest.mark.parametrize("respect", ["nothing", *re.findall(r"DIFFERS\((\w+)\)", DIFFERENCES)])
+def test_the_code_is_that_of_plain_nvcc_whatever_differs(compiling, either_toolkit, respect):
+    source = re.sub(
+        r"DIFFERS\((\w+)\)", lambda found: "IS_NEWER" if found[1] == respect else "0", DIFFERENCES
+    )
+    with compiling("compared") as (root, compile_):
+        (root / "add.cu").write_text(IS_NEWER + source)
+        command = nvcc_command(either_toolkit, root / "add.cu", *gencode(70, 80))
+        ours, plain = kept_by(compile_, command, root / "ours"), kept_by(plainly, command, root / "plain")
+    assert len(plain) == 4
+    assert ours == plain
+    older, newer = (plain[f"add.compute_{arch}.ptx"] for arch in (70, 80))
+    assert (older.replace(b"sm_70", b"sm_80") == newer) == (respect == "nothing")
+
+
+@pytest.mark.parametrize(("older", "newer"), [(50, 52), (60, 61), (70, 80), (75, 86)])
+def test_equal_device_code_is_optimised_once(compiling, toolchain, either_toolkit, older, newer):
+    with compiling("once") as (root, compile_):
+        (root / "add.cu").write_text(ON_ANOTHER_LINE)
+        flags = [*gencode(older, newer), f"-gencode=arch=compute_{newer},code=compute_{newer}", "-lineinfo"]
+        command = nvcc_command(either_toolkit, root / "add.cu", f"-DNEWER={newer}0", *flags)
+        assert compile_(*command, "-o", "add.o").returncode == 0
+    ptx = ptx_of(toolchain, root / "add.o")
+    assert re.findall(r"^\.target (.*)", ptx, re.MULTILINE) == [f"sm_{newer}"]
+    assert set(re.findall(r"\.loc\s+1 (\d+)", ptx)) == {"5"}
+
+
+def test_the_newer_ones_own_source_is_in_its_key_and_no_folder_is(compiling, toolchain):
+    targets = [*gencode(70, 80), "-gencode=arch=compute_80,code=compute_80"]
+    results = []
+    for name, step in (("first", 1), ("a-second-one", 1), ("edited", 234)):
+        with compiling(name) as (root, compile_):
+            steps = f"#if IS_NEWER\n#define STEP {step}\n#else\n#define STEP 1\n#endif\n"
+            (root / "add.cu").write_text(IS_NEWER + steps + KERNEL)
+            command = nvcc_command(toolchain, root / "add.cu", *targets)
+            assert compile_(*command, "-o", "add.o").returncode == 0
+        misses = re.findall(r"^Cache misses \(PTX\) +(\d+)$", (root / "log").read_text(), re.MULTILINE)
+        results.append((misses, ", 234;" in ptx_of(toolchain, root / "add.o")))
+    assert results == [(["2"], False), ([], False), (["1"], True)]
+
+
+def test_an_error_for_the_newer_one_alone_fails_the_compile(compiling, toolchain):
+    with compiling("broken") as (root, compile_):
+        (root / "add.cu").write_text(f'{IS_NEWER}static_assert(!IS_NEWER, "too new");\n{KERNEL}')
+        done = compile_(
+            *nvcc_command(toolchain, root / "add.cu", "-DSTEP=1", *gencode(70, 80)), "-o", "add.o"
+        )
+    assert done.returncode != 0
+    assert "too new" in done.stderr
+    assert "missing.bc" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("source", "flags", "on_cluster", "compared"),
+    [
+        ("", [], False, ["80", "86"]),
+        ("", [], True, []),
+        ("", ["-gencode=arch=compute_80,code=lto_80"], False, []),
+        ("x(__bfloat16_as_ushort(__float2bfloat16(value)))", [], False, []),
+    ],
+)
+def test_device_code_is_compared_only_where_that_can_work(
+    toolchain, tmp_path, source, flags, on_cluster, compared
+):
+    (tmp_path / "add.cu").write_text(f"#if __CUDA_ARCH__ >= 800\n{source}\n#endif\n")
+    nvcc, *words = nvcc_command(toolchain, tmp_path / "add.cu", *gencode(35, 37, 70, 75, 80, 86), *flags)
+    sharing = dict(sharing_architectures(nvcc, words, on_cluster=on_cluster))
+    assert sharing.pop("37") == SAME_SOURCE
+    assert list(sharing) == compared
