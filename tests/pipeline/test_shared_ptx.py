@@ -53,6 +53,10 @@ IS_NEWER = "#if __CUDA_ARCH__ == 800\n#define IS_NEWER 1\n#else\n#define IS_NEWE
 DIFFERENCES = """
 __constant__ int table[2] = {1, 7 + DIFFERS(table)};
 template <int n> __device__ __noinline__ float scaled(float x) { return x * table[n] + DIFFERS(template); }
+template <int arch> __device__ int tuned() { return arch == 700 ? 3 : 4; }
+__global__ void choose(int* values) {
+  values[0] = tuned<700>(), values[1] = tuned<800>(), values[2] = tuned<700 + 100 * DIFFERS(choice)>();
+}
 __global__ void __launch_bounds__(256 + 256 * DIFFERS(bounds)) add(float* values, int count) {
   __shared__ __align__(16 + 16 * DIFFERS(alignment)) float shared[64];
   shared[threadIdx.x] = values[count];
@@ -74,6 +78,16 @@ __global__ void add(int* sum) { int step = sum[1]; *sum += step; }
 #if __CUDA_ARCH__ == NEWER
 struct Unused {};
 #endif
+"""
+WITH_CUB = """#include <cub/block/block_reduce.cuh>
+__global__ void add(int* sum) {
+  int all = cub::BlockReduce<int, 32>().Sum(sum[threadIdx.x]);
+#if __CUDA_ARCH__ == 610
+  *sum = all;
+#else
+  *sum = all;
+#endif
+}
 """
 
 
@@ -124,6 +138,16 @@ def test_equal_device_code_is_optimised_once(compiling, toolchain, either_toolki
     ptx = ptx_of(toolchain, root / "add.o")
     assert re.findall(r"^\.target (.*)", ptx, re.MULTILINE) == [f"sm_{newer}"]
     assert set(re.findall(r"\.loc\s+1 (\d+)", ptx)) == {"5"}
+
+
+def test_cubs_architecture_in_a_name_is_no_difference(compiling, toolchain):
+    with compiling("cub") as (root, compile_):
+        (root / "add.cu").write_text(WITH_CUB)
+        flags = [*gencode(60, 61), "-gencode=arch=compute_61,code=compute_61", "-lineinfo"]
+        assert compile_(*nvcc_command(toolchain, root / "add.cu", *flags), "-o", "add.o").returncode == 0
+    lines = re.findall(r"\.loc\s+1 (\d+)", ptx_of(toolchain, root / "add.o"))
+    assert "7" in lines
+    assert "5" not in lines
 
 
 def test_the_newer_ones_own_source_is_in_its_key_and_no_folder_is(compiling, toolchain):
