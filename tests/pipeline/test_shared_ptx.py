@@ -71,13 +71,11 @@ __global__ void last(float* value) { *value = 3 + DIFFERS(end); }
 # With line information, PTX tells which architecture it was optimised for.
 ON_ANOTHER_LINE = """#include <cuda_fp16.h>
 #if __CUDA_ARCH__ == NEWER
-__global__ void add(int* sum) { int step = sum[1]; *sum += step; }
+template <class... T> __global__ void add(int* sum, T... more) { int all[] = {more...}; *sum = all[1]; }
 #else
-__global__ void add(int* sum) { int step = sum[1]; *sum += step; }
+template <class... T> __global__ void add(int* sum, T... more) { int all[] = {more...}; *sum = all[1]; }
 #endif
-#if __CUDA_ARCH__ == NEWER
-struct Unused {};
-#endif
+template __global__ void add(int*, int, int);
 """
 WITH_CUB = """#include <cub/block/block_reduce.cuh>
 __global__ void add(int* sum) {

@@ -20,7 +20,7 @@ _DEVICE_CODE_SUFFIX = ".cudafe1.gpu"
 _LINE_MARKER = re.compile(rb"\n# \d+.*")
 _GENERATED_NAME = re.compile(rb"\b_[Z_]\w+")
 # A local's name has its line in the preprocessed source, where the architectures' headers differ in length.
-_LINE_IN_NAME = r"__cuda_local_var_\d+_|__\d+_"
+_LINE_IN_NAME = r"__(?:cuda_local_var_|\d+_)?\d+_"
 
 
 def main(arguments: list[str]) -> None:
