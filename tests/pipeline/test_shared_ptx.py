@@ -87,11 +87,23 @@ __global__ void add(int* sum) {
 #endif
 }
 """
+# NVIDIA's math library is linked after the comparison, and may choose its code by the architecture.
+UNARY = """acos acosh asin asinh atan atanh cbrt ceil cos cosh cospi cyl_bessel_i0 cyl_bessel_i1 erf erfc
+erfcinv erfcx erfinv exp exp10 exp2 expm1 floor ilogb isfinite isinf isnan j0 j1 lgamma llrint llround log
+log10 log1p log2 logb nearbyint normcdf normcdfinv rcbrt rint round rsqrt signbit sin sinh sinpi sqrt tan tanh
+tgamma trunc y0 y1"""
+BINARY = "atan2 copysign fdim fmax fmin fmod hypot nextafter pow remainder"
+MATH = "".join(
+    f"__global__ void with_{name}({kind}* x) {{ *x = {name}({operands}); }}\n"
+    for names, operands in ((UNARY, "x[1]"), (BINARY, "x[1], x[2]"))
+    for name in names.split()
+    for kind in ("float", "double")
+)
 
 
-@pytest.fixture(params=["11.2", "12.6"])
-def either_toolkit(request, toolchain, cuda12):
-    return toolchain if request.param == "11.2" else SimpleNamespace(cuda=cuda12, gcc=toolchain.gcc)
+@pytest.fixture
+def toolkits(toolchain, cuda12):
+    return {"11.2": toolchain, "12.6": SimpleNamespace(cuda=cuda12, gcc=toolchain.gcc)}
 
 
 def kept_by(compile_, command, folder):
@@ -112,13 +124,13 @@ def ptx_of(toolchain, path):
 
 
 @pytest.mark.parametrize("respect", ["nothing", *re.findall(r"DIFFERS\((\w+)\)", DIFFERENCES)])
-def test_the_code_is_that_of_plain_nvcc_whatever_differs(compiling, either_toolkit, respect):
+def test_the_code_is_that_of_plain_nvcc_whatever_differs(compiling, toolchain, respect):
     source = re.sub(
         r"DIFFERS\((\w+)\)", lambda found: "IS_NEWER" if found[1] == respect else "0", DIFFERENCES
     )
     with compiling("compared") as (root, compile_):
         (root / "add.cu").write_text(IS_NEWER + source)
-        command = nvcc_command(either_toolkit, root / "add.cu", *gencode(70, 80))
+        command = nvcc_command(toolchain, root / "add.cu", *gencode(70, 80))
         ours, plain = kept_by(compile_, command, root / "ours"), kept_by(plainly, command, root / "plain")
     assert len(plain) == 4
     assert ours == plain
@@ -126,12 +138,36 @@ def test_the_code_is_that_of_plain_nvcc_whatever_differs(compiling, either_toolk
     assert (older.replace(b"sm_70", b"sm_80") == newer) == (respect == "nothing")
 
 
-@pytest.mark.parametrize(("older", "newer"), [(50, 52), (60, 61), (70, 80), (75, 86)])
-def test_equal_device_code_is_optimised_once(compiling, toolchain, either_toolkit, older, newer):
+@pytest.mark.parametrize(("release", "oldest"), [("11.2", [35, 37]), ("12.6", [])])
+def test_each_architecture_gets_its_own_math_functions(compiling, toolkits, release, oldest):
+    archs = [*oldest, 50, 52, 60, 61, 70, 75, 80, 86]
+    with compiling("math") as (root, compile_):
+        (root / "add.cu").write_text(MATH)
+        command = nvcc_command(toolkits[release], root / "add.cu", *gencode(*archs))
+        ours, plain = kept_by(compile_, command, root / "ours"), kept_by(plainly, command, root / "plain")
+
+    def instructions(kept, arch):
+        return re.sub(rb"\.target sm_\d+", b"", kept[f"add.compute_{arch}.ptx"])
+
+    assert [arch for arch in archs if instructions(ours, arch) != instructions(plain, arch)] == []
+
+
+@pytest.mark.parametrize(
+    ("release", "older", "newer"),
+    [
+        ("11.2", 50, 52),
+        ("11.2", 60, 61),
+        ("11.2", 70, 80),
+        ("11.2", 75, 86),
+        ("12.6", 50, 52),
+        ("12.6", 60, 61),
+    ],
+)
+def test_equal_device_code_is_optimised_once(compiling, toolchain, toolkits, release, older, newer):
     with compiling("once") as (root, compile_):
         (root / "add.cu").write_text(ON_ANOTHER_LINE)
         flags = [*gencode(older, newer), f"-gencode=arch=compute_{newer},code=compute_{newer}", "-lineinfo"]
-        command = nvcc_command(either_toolkit, root / "add.cu", f"-DNEWER={newer}0", *flags)
+        command = nvcc_command(toolkits[release], root / "add.cu", f"-DNEWER={newer}0", *flags)
         assert compile_(*command, "-o", "add.o").returncode == 0
     ptx = ptx_of(toolchain, root / "add.o")
     assert re.findall(r"^\.target (.*)", ptx, re.MULTILINE) == [f"sm_{newer}"]

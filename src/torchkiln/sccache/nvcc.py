@@ -15,7 +15,7 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping
 
-# cicc optimises for both of a pair alike, unlike for 7.5 and 7.0, or 8.6 and 8.0. See docs/speed.md.
+# cicc optimises for both of a pair alike, unlike for the other neighbours. See docs/speed.md.
 PAIRS = {"37": "35", "52": "50", "61": "60", "80": "70", "86": "75"}
 SAME_SOURCE = "same"
 KEY_FLAG = "--torchkiln-key="
@@ -40,16 +40,23 @@ def sharing_architectures(
     # A worker could not run cicc.py, and link-time optimisation needs more from cicc than PTX.
     can_compare_code = not on_cluster and not any(map(_LTO.search, arguments))
     for newer, older in PAIRS.items():
+        is_one_generation = newer[0] == older[0]
         # Another generation has other headers, and a shared step's PTX names the older one as its target.
-        can_be_same = newer[0] == older[0] and ("compute", newer) not in targets
+        can_be_same = is_one_generation and ("compute", newer) not in targets
         if not {("sm", newer), ("sm", older)} <= targets or not (can_be_same or can_compare_code):
             continue
+        if not (is_one_generation or _is_cuda_11(nvcc)):
+            continue  # nvcc 12 links other math functions for 8.6, which equal device code does not show
         if (source := _device_source(nvcc, arguments, newer)) is None:
             continue
         if can_be_same and source == _device_source(nvcc, arguments, older):
             yield newer, SAME_SOURCE
         elif can_compare_code and _NATIVE_BFLOAT16 not in (text := b"\n".join(source)):
             yield newer, hashlib.sha256(text).hexdigest()
+
+
+def _is_cuda_11(nvcc: str) -> bool:
+    return b"release 11." in subprocess.run([nvcc, "--version"], capture_output=True).stdout
 
 
 def _with_shared_ptx(steps: list[str], sharing: Mapping[str, str]) -> list[str]:
