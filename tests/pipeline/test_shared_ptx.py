@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from pipeline.nvcc_commands import KERNEL, gencode, nvcc_command
 
-from torchkiln.sccache.nvcc import SAME_SOURCE, sharing_architectures
+from torchkiln.sccache.nvcc import PAIRS, SAME_SOURCE, sharing_architectures
 
 pytestmark = pytest.mark.real_tools
 
@@ -138,18 +138,19 @@ def test_the_code_is_that_of_plain_nvcc_whatever_differs(compiling, toolchain, r
     assert (older.replace(b"sm_70", b"sm_80") == newer) == (respect == "nothing")
 
 
-@pytest.mark.parametrize(("release", "oldest"), [("11.2", [35, 37]), ("12.6", [])])
+@pytest.mark.parametrize(("release", "oldest"), [("11.2", 35), ("12.6", 50)])
 def test_each_architecture_gets_its_own_math_functions(compiling, toolkits, release, oldest):
-    archs = [*oldest, 50, 52, 60, 61, 70, 75, 80, 86]
+    pairs = {int(newer): int(older) for newer, older in PAIRS.items() if int(older) >= oldest}
     with compiling("math") as (root, compile_):
         (root / "add.cu").write_text(MATH)
-        command = nvcc_command(toolkits[release], root / "add.cu", *gencode(*archs))
-        ours, plain = kept_by(compile_, command, root / "ours"), kept_by(plainly, command, root / "plain")
+        command = nvcc_command(toolkits[release], root / "add.cu", "-Xptxas=-O0")
+        ours = kept_by(compile_, [*command, *gencode(*pairs.values(), *pairs)], root / "ours")
+        plain = kept_by(plainly, [*command, *gencode(*pairs)], root / "plain")
 
     def instructions(kept, arch):
         return re.sub(rb"\.target sm_\d+", b"", kept[f"add.compute_{arch}.ptx"])
 
-    assert [arch for arch in archs if instructions(ours, arch) != instructions(plain, arch)] == []
+    assert [arch for arch in pairs if instructions(ours, arch) != instructions(plain, arch)] == []
 
 
 @pytest.mark.parametrize(
