@@ -55,13 +55,14 @@ def smoke_venv(session: nox.Session) -> None:
 @nox.session(python=False)
 def tests(session: nox.Session) -> None:
     """Run the tests that need no toolchain. pytest's flags go after `--`."""
-    _pytest(session, "-m", "not real_tools", "--dist=worksteal")
+    _pytest(session, "-m", "not real_tools", "--numprocesses=2", "--dist=worksteal")
 
 
 @nox.session(python=False)
 def integration(session: nox.Session) -> None:
     """Run the tests with real compilers, servers and wheels. One that lacks its tool fails."""
-    _pytest(session, "-m", "real_tools", "--dist=loadgroup", "--no-skips")
+    # One process for each group in tests/conftest.py. They often wait, so three keep two cores busy.
+    _pytest(session, "-m", "real_tools", "--numprocesses=3", "--dist=loadgroup", "--no-skips")
 
 
 @nox.session(python=False)
@@ -79,4 +80,4 @@ def types(session: nox.Session) -> None:
 
 
 def _pytest(session: nox.Session, *flags: str) -> None:
-    session.run(sys.executable, "-m", "pytest", "--numprocesses=2", *flags, *session.posargs)
+    session.run(sys.executable, "-m", "pytest", *flags, *session.posargs)

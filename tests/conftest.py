@@ -21,9 +21,10 @@ from torchkiln.util.locations import home
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    # The tests that build the tiny project share it and take half the time, so they get their own process.
+    # Tests that share a costly fixture, the tiny project's or Wine's, share a process.
     for item in items:
-        item.add_marker(pytest.mark.xdist_group("builds" if "kiln" in item.fixturenames else "others"))
+        rest = "platforms" if item.path.parent.name == "platforms" else "others"
+        item.add_marker(pytest.mark.xdist_group("builds" if "kiln" in item.fixturenames else rest))
 
 
 def pytest_addoption(parser):

@@ -16,7 +16,7 @@ import pytest
 
 pytestmark = pytest.mark.real_tools
 
-KILLS = int(os.environ.get("KILLS", 14))  # about one in each stage; set more for a longer run
+KILL_ROUNDS = int(os.environ.get("KILL_ROUNDS", 1))  # each stops a cold build in every stage
 # Each stage, and about the seconds that it takes on the tiny project.
 STAGES = {
     "deps": 0.5,
@@ -80,13 +80,14 @@ def stop_during(kiln, stage, delay, stop):
 
 
 def test_builds_stopped_at_random_moments_end_in_the_same_wheels(kiln, reference):
-    chance, kills = random.Random(35), 0
-    while kills < KILLS:
+    chance = random.Random(35)
+    for _ in range(KILL_ROUNDS):
         start_cold(kiln)
+        kills = 0
         for stage, seconds in STAGES.items():
             stop = chance.choice([ctrl_c, kill_torchkiln_alone, kill_everything])
-            if kills < KILLS:
-                kills += stop_during(kiln, stage, chance.uniform(0, seconds), stop)
+            kills += stop_during(kiln, stage, chance.uniform(0, seconds), stop)
+        assert kills >= len(STAGES) // 2  # a fast machine may finish before the later ones
         kiln.invoke("build")
         assert kiln.contents() == reference
         logs = "".join(path.read_text() for path in (kiln.home / "logs").iterdir())

@@ -12,7 +12,7 @@ import rattler
 
 from torchkiln.toolchains.conda import package_files
 from torchkiln.util.locations import home
-from torchkiln.util.stamps import ensure_cached, tool_cache
+from torchkiln.util.stamps import ensure_cached, locked, tool_cache
 
 _update = functools.cache(lambda: subprocess.run(["apt-get", "update", "-qq"], check=True))
 
@@ -22,9 +22,10 @@ def need_debian(program, *packages):
         return
     if not shutil.which("apt-get") or os.geteuid() != 0:
         pytest.skip(f"needs {program}: apt-get install {' '.join(packages)}")
-    _update()
     install = ["apt-get", "install", "-qq", "--yes", "--no-install-recommends", *packages]
-    subprocess.run(install, check=True, env=os.environ | {"DEBIAN_FRONTEND": "noninteractive"})
+    with locked(home() / "test-inputs/apt"):  # apt refuses a second process, instead of waiting
+        _update()
+        subprocess.run(install, check=True, env=os.environ | {"DEBIAN_FRONTEND": "noninteractive"})
 
 
 def kept(name, inputs, fill):
