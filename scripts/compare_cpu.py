@@ -15,7 +15,7 @@ import sys
 import time
 from typing import Any
 
-_ROUNDS, _REPEATS = 3, 5
+_ROUNDS, _REPEATS = 5, 5
 _NO_ONEDNN = "--without-onednn"
 
 
@@ -26,7 +26,8 @@ def measure() -> dict[str, Any]:
     torch.set_num_threads(1)
     torch.backends.mkldnn.enabled = _NO_ONEDNN not in sys.argv
     torch.manual_seed(0)
-    square, images, filters = torch.rand(1536, 1536), torch.rand(16, 64, 56, 56), torch.rand(64, 64, 3, 3)
+    # From a batch of 16, a torch without oneDNN would take NNPACK, which the other may lack.
+    square, images, filters = torch.rand(1536, 1536), torch.rand(15, 64, 56, 56), torch.rand(64, 64, 3, 3)
     signals, heads = torch.rand(2048, 4096), torch.randn(3, 2, 4, 256, 64)
     layer = torch.nn.TransformerEncoderLayer(256, 4, batch_first=True).eval()
     model = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.GELU(), torch.nn.Linear(64, 1))
