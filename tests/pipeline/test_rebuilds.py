@@ -68,6 +68,20 @@ def test_a_new_flag_gets_past_the_cmake_cache_and_the_old_wheel_is_kept(tiny, tm
     assert old in [path.read_bytes() for path in tiny.wheelhouse.glob("replaced/*/torch-*.whl")]
 
 
+def test_objects_outlast_a_package_that_comes_or_goes_but_not_its_next_version(tiny):
+    tiny.invoke("wheel", "--only", "torch")
+    tiny.invoke("wheel")
+    assert "libjpeg-turbo" in tiny.last_log()
+    assert not {"c10.cpp", "numbers.c", "add.cu"} & set(compiled(tiny))
+    tiny.invoke("wheel", "--only", "torch")
+    assert compiled(tiny) == []
+
+    stamp = max(tiny.home.glob("builds/*/stamps/configure-torch.json"), key=lambda path: path.stat().st_mtime)
+    stamp.write_text(re.sub(r'("conda:libjpeg-turbo":")', r"\g<1>0.", stamp.read_text()))
+    tiny.invoke("wheel")
+    assert {"c10.cpp", "numbers.c", "add.cu"} <= set(compiled(tiny))
+
+
 def test_patches_apply_in_order_and_recompile_only_what_they_touch(tiny, tmp_path):
     tiny.invoke("build", "--only", "torch")
     first = write_patch(tiny, "first.patch", PATCH.format(old=3, new=4))

@@ -154,6 +154,8 @@ class Tools:
     prebuilt: dict[str, Tool] = field(default_factory=dict)  # "mkl", "nccl"
 
     @property
-    def identity(self) -> str:
-        """Fingerprint of the toolchain, excluding Python."""
-        return fingerprint(self.compiler, self.cuda, self.cudnn, self.packages, *self.prebuilt.values())
+    def identities(self) -> Facts:
+        """One for each part of the toolchain, excluding Python."""
+        parts = {"compiler": self.compiler, "cuda": self.cuda, "cudnn": self.cudnn, **self.prebuilt}
+        packages = {f"conda:{name}": version for name, version in self.packages.facts.items()}
+        return {name: fingerprint(tool) for name, tool in parts.items() if tool} | packages

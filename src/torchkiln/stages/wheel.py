@@ -34,7 +34,7 @@ def wheel(
 ) -> Stamp:
     """`against` stands for the libraries, and the torch, that the project is compiled against."""
     settings = project_settings(space, tools, project)
-    foundation = fingerprint(tools.identity, [stamp.identity for stamp in against])
+    foundation = tools.identities | {"against": fingerprint([stamp.identity for stamp in against])}
     requirements = (*space.plan.toolchain.build_requirements, *project.build_requirements)
     cmake_files = [file_sha256(path) for path in sorted(CMAKE_FOLDER.glob("*.*"))]
     configuration = fingerprint(settings, requirements, project.features, cmake_files, foundation)
@@ -101,21 +101,23 @@ def _configure(
     project: ProjectPlan,
     env: dict[str, str],
     configuration: str,
-    foundation: str,
+    foundation: Facts,
 ) -> None:
     stamp_path, build = space.stamp_path(f"configure {project.name}"), space.tree(project) / "build"
     earlier, has_cache = read_stamp(stamp_path), platform_for(space.plan).has_compiler_cache
     if earlier and earlier.inputs == configuration and (build / "CMakeCache.txt").exists():
         return
     _remove_installed_files(space, project)
-    if not earlier or earlier.facts.get("foundation") != foundation:
+    if not earlier or _replaces_a_part(foundation, earlier.facts):
         remove(build)  # ninja goes by dates, and another toolchain's files can be older than the objects
     elif earlier.inputs != configuration and project.name != "torch" and has_cache:
         remove(build)  # on Linux, older extension builders do not follow what a CUDA source includes
+    else:
+        foundation = earlier.facts | foundation  # objects may remain from a part that is gone
     # Upstream ignores new settings for as long as a CMake cache exists.
     for cache in [*build.glob("CMakeCache.txt"), *build.glob("temp.*/CMakeCache.txt")]:
         cache.unlink()
-    atomic_write(stamp_path, Stamp(inputs="", facts={"foundation": foundation}).model_dump_json())
+    atomic_write(stamp_path, Stamp(inputs="", facts=foundation).model_dump_json())
 
     say("    configuring")
     printed: list[str] = []
@@ -129,7 +131,13 @@ def _configure(
             "Nothing was compiled.",
             "The log shows why upstream's setup left it out.",
         )
-    atomic_write(stamp_path, Stamp(inputs=configuration, facts={"foundation": foundation}).model_dump_json())
+    atomic_write(stamp_path, Stamp(inputs=configuration, facts=foundation).model_dump_json())
+
+
+def _replaces_a_part(foundation: Facts, earlier: Facts) -> bool:
+    """One that only comes or goes, as libjpeg does with torchvision, shows in ninja's commands or files."""
+    common = foundation.keys() & earlier.keys()
+    return not common or any(foundation[name] != earlier[name] for name in common)
 
 
 def dropped_features(project: ProjectPlan, printed: list[str]) -> list[str]:
