@@ -87,12 +87,15 @@ def test_the_time_left_follows_the_cache(plan, cuda, cpp):
 
 
 @pytest.mark.parametrize(
-    ("recipe", "log", "steps_off"),
-    [("kepler-2.6-registries", "steps-2.6.tsv", 0), ("kepler-1.13", "steps-1.13.tsv", 2)],
-    ids=["fitted", "held out"],
+    ("recipe", "arch", "log", "steps_off"),
+    [
+        ("kepler-2.6-registries", None, "steps-2.6.tsv", 0),
+        ("kepler-1.13", None, "steps-1.13.tsv", 1),
+        ("kepler-1.13", "3.5 3.7", "steps-1.13-two.tsv", 0),
+    ],
 )
-def test_the_time_left_is_within_a_quarter_on_real_logs(recipe, log, steps_off):
-    plan = resolve(Options(recipe=recipe))
+def test_the_time_left_is_within_a_quarter_on_real_logs(recipe, arch, log, steps_off):
+    plan = resolve(Options(recipe=recipe, arch=arch))
     _, *rows = (line.split("\t") for line in Path(__file__).with_name(log).read_text().splitlines())
     watched = Watched(alone(plan))
     watched.progress.expect([], [f"CMakeFiles/{name}" for _, name in rows])

@@ -17,10 +17,9 @@ from torchkiln.util.versions import numbers
 def compile_minutes(plan: Plan, project: ProjectPlan) -> float:
     times, env = facts.times_table(), plan.env.get(project.name, {})
     combination = Combination(plan.platform, archs=plan.archs, torch=plan.torch, cuda=plan.cuda)
-    size = [size for since, size in times.releases.items() if numbers(since) <= numbers(plan.torch)][-1]
     return sum(
         (part.cpp + part.cuda * _arch_factor(plan))
-        * (size if part.grows else 1)
+        * (_release_size(plan) if part.grows else 1)
         * (times.without_unity if part.merged and not project.unity else 1)
         for part in times.parts
         if part.project == project.name
@@ -37,7 +36,13 @@ def finishing_minutes(project: ProjectPlan) -> float:
 def step_seconds(plan: Plan, step: str) -> float:
     """`step` is what ninja prints for it, or the name of its object."""
     seconds = next(each for pattern, each in facts.times_table().steps.items() if re.search(pattern, step))
-    return seconds * (_arch_factor(plan) if re.search(r"\.cu\b", step) else 1)
+    # A later release has more C++ files, but more dtypes in each CUDA file.
+    return seconds * (_arch_factor(plan) * _release_size(plan) if re.search(r"\.cu\b", step) else 1)
+
+
+def _release_size(plan: Plan) -> float:
+    sizes = facts.times_table().releases.items()
+    return [size for since, size in sizes if numbers(since) <= numbers(plan.torch)][-1]
 
 
 def _arch_factor(plan: Plan) -> float:
