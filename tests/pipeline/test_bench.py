@@ -2,7 +2,6 @@
 
 import json
 import random
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -65,11 +64,6 @@ def test_both_sides_pay_for_the_steps_around_the_compiles_and_a_miss_is_called_o
     assert {case: values_of(measured)[case] for case in expected} == pytest.approx(expected)
     missed = [line.split("  ")[0] for line in report_lines(measured) if "MISSED" in line]
     assert missed == ["Cold, one card", "Warm, in another folder", "Warm, cache hits"]
-
-
-def test_a_build_for_two_cards_is_not_called_one_card_and_still_gives_the_row_for_ten():
-    values = values_of(Measurements(archs=2, sample=replace(SAMPLE, ten_archs=["3.5", "3.7", "5.0"])))
-    assert values == pytest.approx({"Cold, 2 architectures": 850 / 510, "Cold, 3 architectures": 3650 / 1510})
 
 
 def test_a_recorded_run_is_our_side_and_sets_the_level_of_the_other():

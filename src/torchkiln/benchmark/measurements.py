@@ -40,8 +40,7 @@ class Measurements:
             yield Ratio("Cold, one card", 2, manual, ours)
         if ten := len(self.sample.ten_archs) if self.sample else 0:
             manual_ten = self._cold("manual_ten")
-            if self.archs == 1:
-                yield Ratio(f"Cold, one card against {ten}", 5, manual_ten, ours, needs_ten=True)
+            yield Ratio(f"Cold, one card against {ten}", 5, manual_ten, ours, needs_ten=True)
             yield Ratio(f"Cold, {ten} architectures", 1.8, manual_ten, self._cold("ours_ten"), needs_ten=True)
         if warm:
             yield Ratio("Warm, in another folder", 25, manual, lambda _: warm.seconds)

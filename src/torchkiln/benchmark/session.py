@@ -54,9 +54,8 @@ def measure(
                 measured.warm = time_rebuild(resolve(torch_alone), root, jobs)
                 measured.second_python = time_rebuild(second, root, jobs) if second else None
         if {"cold", "one-card"} & set(cases):  # last, since the others decide how large a sample it needs
-            ten = ten_archs(space.plan)
-            is_wanted = "cold" in cases and measured.archs < len(ten.archs)
-            _sample(space, measured, ten.words() if is_wanted else [], size, seed, jobs)
+            ten = ten_archs(space.plan).words() if "cold" in cases and measured.archs == 1 else []
+            _sample(space, measured, ten, size, seed, jobs)
     finally:  # a late failure must not cost the hours before it
         log(json.dumps(asdict(measured)))
         log("\n".join(report_lines(measured)))

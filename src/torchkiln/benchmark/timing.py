@@ -53,7 +53,7 @@ class Stratum:
 @dataclass(frozen=True)
 class Sample:
     strata: dict[str, Stratum]
-    ten_archs: list[str]  # empty if they were not timed
+    ten_archs: list[str]  # empty if the build itself has several
 
     @property
     def draws(self) -> int:
