@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 import time
@@ -60,6 +61,40 @@ def test_a_header_that_only_the_device_reads_is_in_the_key_and_the_dependencies(
     assert objects[0] == objects[2] != objects[1]
     assert broken.returncode != 0
     assert "#error no step" in broken.stderr
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [("-MD", "-MF"), ("--generate-dependencies-with-compile", "--dependency-output"), ("-MMD", "-MF")],
+)
+def test_the_depfile_has_what_the_host_or_any_architecture_reads(compiling, toolchain, flags):
+    readers = {
+        "host.h": "!defined(__CUDA_ARCH__)",
+        **{f"sm {n}.h": f"__CUDA_ARCH__ == {n}0" for n in (35, 50, 70, 80)},
+    }
+    with compiling("listed") as (root, compile_):
+        includes = (f'#if {reader}\n#include "{name}"\n#endif\n' for name, reader in readers.items())
+        (root / "add.cu").write_text("".join(includes) + KERNEL)
+        for name in readers:
+            (root / name).write_text("typedef int number;\n")
+        command = nvcc_command(toolchain, root / "add.cu", "-DSTEP=1", *gencode(35, 50, 70, 80))
+        for _ in ("a miss", "a hit"):
+            (root / "add.d").write_text("add.o: gone.h\n")
+            assert compile_(*command, *flags, "add.d", "-o", "add.o").returncode == 0
+            listed = {os.path.basename(word) for word in shlex.split((root / "add.d").read_text())}
+            assert {"add.cu", *readers} <= listed
+            assert "gone.h" not in listed
+            assert not [name for name in listed if "cudafe" in name or "fatbin.c" in name]
+    assert [path.name for path in root.glob("add.d*")] == ["add.d"]
+
+
+def test_a_cpp_file_that_nvcc_compiles_has_its_depfile_too(compiling, toolchain):
+    with compiling("plain") as (root, compile_):
+        (root / "a.cpp").write_text('#include "a.h"\n')
+        (root / "a.h").write_text("int a;\n")
+        command = nvcc_command(toolchain, root / "a.cpp", "-MD", "-MF", "a.d", "-o", "a.o")
+        assert compile_(*command).returncode == 0
+    assert "a.h" in (root / "a.d").read_text()
 
 
 @pytest.mark.parametrize(

@@ -10,10 +10,12 @@ from torchkiln.util.process import own_tool
 
 _PYTHON = (sys.executable, "-I", "-m")
 # sccache preprocesses for a key to nvcc's whole run, though it stores only the steps, under keys of their
-# own. A random text spares that work, and can never find another file's object.
+# own. A random text spares that work, and can never find another file's object. It preprocesses once more
+# to list the headers, which the steps do instead.
 _NVCC_FOR_SCCACHE = """case " $* " in
   *" --dryrun "*) exec {steps} "$@" ;;
   *" -E -Xcompiler=-P ") exec cat /proc/sys/kernel/random/uuid ;;
+  *" -M "*) [ -z "$TORCHKILN_DEPFILE" ] || exec cp /dev/null "$TORCHKILN_DEPFILE" ;;
 esac
 exec "$TORCHKILN_NVCC" "$@\""""
 # Its text is in the cache's keys, so it has no path.

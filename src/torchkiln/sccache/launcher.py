@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 
-from torchkiln.sccache.nvcc import sharing_architectures
+from torchkiln.sccache.nvcc import depfile_of, join_depfile, sharing_architectures
 from torchkiln.sccache.unity import compile_group, is_group
 
 PRECOMPILED = "/cmake_pch.hxx"
@@ -30,9 +30,9 @@ def main(command: list[str]) -> int:
         os.set_inheritable(_take_slot("heavy", heavy_jobs), True)  # until this process ends
     if any(map(is_group, command)):
         return compile_group(command, _compile, _try_compile)
-    if LOCAL_JOBS in os.environ or has_precompiled_headers(command):
+    if LOCAL_JOBS in os.environ or has_precompiled_headers(command) or _is_nvcc(command):
         return _compile(command)
-    os.execv(sys.argv[1], _through_sccache(command))
+    os.execv(sys.argv[1], [sys.argv[1], *command])
 
 
 def has_precompiled_headers(command: list[str]) -> bool:
@@ -59,15 +59,14 @@ def _compile(command: list[str]) -> int:
 
 def _try_compile(command: list[str]) -> subprocess.CompletedProcess[bytes]:
     if LOCAL_JOBS not in os.environ:
-        return subprocess.run(_through_sccache(command), stderr=subprocess.PIPE)
+        return _through_sccache(command, dict(os.environ))
     from torchkiln.util.redaction import is_secret
 
     # A worker would precompile the preprocessed header, which has lost its macros.
     if not {"c-header", "c++-header"} & {word.removeprefix("-x") for word in command}:
-        remote = _through_sccache(command)
         # A worker gets the compiler's environment, and shows it in its process list.
         env = {name: value for name, value in os.environ.items() if not is_secret(name, value)}
-        done = subprocess.run(remote, env=env, stderr=subprocess.PIPE)
+        done = _through_sccache(command, env)
         if done.returncode == 0:
             return done
         print("torchkiln: this compile failed in sccache or on a worker, and is tried again here", flush=True)
@@ -75,15 +74,27 @@ def _try_compile(command: list[str]) -> subprocess.CompletedProcess[bytes]:
         return subprocess.run(command, stderr=subprocess.PIPE)
 
 
-def _through_sccache(command: list[str]) -> list[str]:
-    compiler, *arguments = command
-    if os.path.basename(compiler) == "nvcc":
-        sharing = sharing_architectures(compiler, arguments, on_cluster=LOCAL_JOBS in os.environ)
-        os.environ["TORCHKILN_SHARING"] = " ".join(map("=".join, sharing))
-        os.environ["TORCHKILN_PYTHON"] = sys.executable
-        os.environ["TORCHKILN_NVCC"] = compiler
-        compiler = os.path.join(os.environ["TORCHKILN_BUILD_DIR"], "launchers/for-sccache/nvcc")
-    return [sys.argv[1], compiler, *arguments]
+def _is_nvcc(command: list[str]) -> bool:
+    return os.path.basename(command[0]) == "nvcc"
+
+
+def _through_sccache(command: list[str], env: dict[str, str]) -> subprocess.CompletedProcess[bytes]:
+    if not _is_nvcc(command):
+        return subprocess.run([sys.argv[1], *command], env=env, stderr=subprocess.PIPE)
+    nvcc, *arguments = command
+    sharing = sharing_architectures(nvcc, arguments, on_cluster=LOCAL_JOBS in env)
+    depfile = depfile_of(arguments)
+    env = env | {
+        "TORCHKILN_SHARING": " ".join(map("=".join, sharing)),
+        "TORCHKILN_DEPFILE": depfile,
+        "TORCHKILN_PYTHON": sys.executable,
+        "TORCHKILN_NVCC": nvcc,
+    }
+    script = os.path.join(env["TORCHKILN_BUILD_DIR"], "launchers/for-sccache/nvcc")
+    done = subprocess.run([sys.argv[1], script, *arguments], env=env, stderr=subprocess.PIPE)
+    if depfile:
+        join_depfile(depfile)
+    return done
 
 
 def _take_slot(kind: str, count: int) -> int:

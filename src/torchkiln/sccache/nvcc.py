@@ -5,6 +5,8 @@ Two architectures share the PTX of a file that is the same to both. Each still g
 If the source is the same, the newer one's cicc is rewritten to equal the older one's, so it is a cache hit.
 nvcc's own way, `arch=compute_35,code=sm_37`, would not do: sccache then leaves out one of the two runs of
 ptxas. Otherwise cicc.py takes that step, and compares the device code that the two sources come to.
+
+The steps that preprocess also write the depfile, for which sccache would run them all a second time.
 """
 
 import hashlib
@@ -14,12 +16,15 @@ import shlex
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
+from glob import escape, glob
+from itertools import pairwise
 
 # cicc optimises for both of a pair alike, unlike for the other neighbours. See docs/speed.md.
 PAIRS = {"37": "35", "52": "50", "61": "60", "80": "70", "86": "75"}
 SAME_SOURCE = "same"
 KEY_FLAG = "--torchkiln-key="
 SOURCE_SUFFIX = ".device.ii"
+DEPFILE_FLAGS = ("-MF", "--dependency-output")
 _GENCODE = re.compile(r"(-gencode=|--generate-code=)?arch=compute_(\d+),code=\[?(sm|compute)_\2\]?")
 _LTO = re.compile(r"^-dlto$|^--dlink-time-opt$|\blto_\d")
 _CICC = re.compile(r'#\$ "?(\$CICC_PATH/)?cicc"? ')
@@ -28,8 +33,10 @@ _LINE_MARKER = re.compile(rb'^# \d+ "(.*)".*\n', re.MULTILINE)
 _DECLARATIONS = (b"/sm_61_intrinsics.h", b"/sm_61_intrinsics.hpp")
 # From 8.0, in torch 2's c10::BFloat16. Nearly every kernel then differs, so comparing would only cost time.
 _NATIVE_BFLOAT16 = b"__bfloat16_as_ushort(__float2bfloat16(value))"
-_OUTPUT_FLAGS = ("-o", "-MF", "-MT", "--dependency-output")
-_STEP_FLAGS = ("-c", "-MD", "-MMD", "--generate-dependencies-with-compile", "-gencode")
+_PREPROCESSES = re.compile(r"#\$ .* -E ")
+_LISTS_ALL_HEADERS = frozenset({"-MD", "--generate-dependencies-with-compile"})
+_OUTPUT_FLAGS = ("-o", "-MT", *DEPFILE_FLAGS)
+_STEP_FLAGS = ("-c", "-MMD", "-gencode", *_LISTS_ALL_HEADERS)
 
 
 def sharing_architectures(
@@ -95,6 +102,29 @@ def _after_older(steps: list[str], newer: str, digest: str) -> list[str]:
     return kept
 
 
+def depfile_of(arguments: list[str]) -> str:
+    """Empty unless a CUDA source is to list all of its headers there. No step preprocesses another kind."""
+    if _LISTS_ALL_HEADERS.isdisjoint(arguments) or not any(word.endswith(".cu") for word in arguments):
+        return ""
+    named = (word for flag, word in pairwise(arguments) if flag in DEPFILE_FLAGS)
+    return next(map(os.path.abspath, named), "")
+
+
+def _listing_headers(steps: list[str], depfile: str, target: str) -> Iterator[str]:
+    """Host and device can read other headers, and gcc cannot append to a depfile."""
+    for number, step in enumerate(steps):
+        flags = shlex.join(["-MD", "-MF", f"{depfile}.part{number}", "-MT", target])
+        yield step.replace(" -E ", f" -E {flags} ", 1) if _PREPROCESSES.match(step) else step
+
+
+def join_depfile(depfile: str) -> None:
+    """There are no parts if sccache left the whole compile to nvcc."""
+    for part in sorted(glob(f"{escape(depfile)}.part*")):
+        with open(depfile, "ab") as whole, open(part, "rb") as file:
+            whole.write(file.read())
+        os.remove(part)
+
+
 def _device_source(nvcc: str, arguments: list[str], arch: str) -> list[bytes] | None:
     kept = [
         word
@@ -118,7 +148,10 @@ def main() -> int:
     sharing = dict(word.split("=") for word in os.environ["TORCHKILN_SHARING"].split())
     # With the source's full path in its steps, no other folder or machine would find the device code.
     steps = re.sub(rf'(--orig_src_(?:file|path)_name "){folder}/', r"\1./", os.fsdecode(result.stderr))
-    sys.stderr.buffer.write(os.fsencode("".join(_with_shared_ptx(steps.splitlines(keepends=True), sharing))))
+    lines = _with_shared_ptx(steps.splitlines(keepends=True), sharing)
+    if depfile := os.environ["TORCHKILN_DEPFILE"]:
+        lines = list(_listing_headers(lines, depfile, sys.argv[sys.argv.index("-o") + 1]))
+    sys.stderr.buffer.write(os.fsencode("".join(lines)))
     return result.returncode
 
 

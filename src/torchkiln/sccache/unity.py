@@ -7,6 +7,8 @@ import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
 
+from torchkiln.sccache.nvcc import DEPFILE_FLAGS
+
 _MEMBER = re.compile(r'^#include "(.*)"$', re.MULTILINE)
 
 Compile = Callable[[list[str]], int]
@@ -64,7 +66,7 @@ def compile_group(command: list[str], compile_alone: Compile, try_compile: TryCo
     paragraphs = _read(source).strip().split("\n\n")
     middle, (stem, suffix) = len(paragraphs) // 2, source.rsplit(".unity", 1)
     objects = [f"{output}.{number}.o" for number in (1, 2)]
-    depfile_flags = [flag for flag in ("-MF", "--dependency-output") if flag in command]
+    depfile_flags = [flag for flag in DEPFILE_FLAGS if flag in command]
     for number, half in enumerate((paragraphs[:middle], paragraphs[middle:])):
         part = f"{stem}.{number + 1}.unity{suffix}"
         _write(part, _joined(half))
