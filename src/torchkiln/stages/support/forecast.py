@@ -3,7 +3,7 @@
 import bisect
 import math
 
-_TRUST = 1200  # the work, in seconds, at which the observed pace counts as much as the expected one
+_TRUST = 600  # the work, in seconds, at which the observed pace counts as much as the expected one
 _MOST_CORRECTION = math.log(1.5)  # a larger gap is no noise: the cache is warm, or the machine is busy
 _LONG_STEP = 300
 
