@@ -36,7 +36,7 @@ def finishing_minutes(project: ProjectPlan) -> float:
 def step_seconds(plan: Plan, step: str) -> float:
     """`step` is what ninja prints for it, or the name of its object."""
     seconds = next(each for pattern, each in facts.times_table().steps.items() if re.search(pattern, step))
-    # A later release has more C++ files, but more dtypes in each CUDA file.
+    # In the logs of 1.13 and 2.6, only the CUDA steps go by the release's size.
     return seconds * (_arch_factor(plan) * _release_size(plan) if re.search(r"\.cu\b", step) else 1)
 
 
