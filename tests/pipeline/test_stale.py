@@ -11,6 +11,7 @@ from publishing import made
 
 from torchkiln.fetching.cache import accessing
 from torchkiln.fetching.folders import folder_state
+from torchkiln.stages.wheel import _replaces_a_part
 from torchkiln.toolchains.python_packages import run_time_packages
 
 
@@ -25,6 +26,21 @@ def test_a_wheelhouse_and_a_cache_inside_a_source_folder_are_no_source(tmp_path,
     assert folder_state(tmp_path) == before
     (tmp_path / wheelhouse / "new.py").touch()
     assert folder_state(tmp_path) != before
+
+
+@pytest.mark.parametrize(
+    ("earlier", "is_replaced"),
+    [
+        ({"compiler": "9", "conda:sleef": "3.5"}, False),
+        ({"compiler": "9"}, False),
+        ({"compiler": "9", "conda:sleef": "3.5", "conda:libjpeg-turbo": "3.2"}, False),
+        ({"compiler": "9", "conda:sleef": "3.6"}, True),
+        ({"compiler": "11", "conda:sleef": "3.5"}, True),
+        ({"foundation": "as 0.1.0 wrote it, for the whole toolchain"}, True),
+    ],
+)
+def test_objects_stay_only_if_their_stamp_shows_that_no_part_was_replaced(earlier, is_replaced):
+    assert _replaces_a_part({"compiler": "9", "conda:sleef": "3.5"}, earlier) == is_replaced
 
 
 def test_dependencies_are_fetched_by_the_targets_markers_and_with_their_extras(
