@@ -93,7 +93,7 @@ def test_the_time_left_follows_the_cache(plan, cuda, cpp):
         ("kepler-1.13", None, "steps-1.13.tsv", 1, 0.3),
         ("kepler-1.13", "3.5 3.7", "steps-1.13-two.tsv", 3, 0.3),
         ("kepler-1.13", "3.5 3.7", "steps-1.13-second-python.tsv", 16, 0.65),
-        ("kepler-2.6-registries", None, "steps-2.6-held-out.tsv", 233, 0.32),
+        ("kepler-2.6-registries", None, "steps-2.6-cold.tsv", 0, 0.25),
     ],
 )
 def test_the_time_left_is_mostly_within_a_quarter_on_real_logs(recipe, arch, log, steps_off, worst):

@@ -36,8 +36,8 @@ def finishing_minutes(project: ProjectPlan) -> float:
 def step_seconds(plan: Plan, step: str) -> float:
     """`step` is what ninja prints for it, or the name of its object."""
     seconds = next(each for pattern, each in facts.times_table().steps.items() if re.search(pattern, step))
-    # In the logs of 1.13 and 2.6, only the CUDA steps go by the release's size.
-    return seconds * (_arch_factor(plan) * _release_size(plan) if re.search(r"\.cu\b", step) else 1)
+    # A larger release has more steps, not longer ones.
+    return seconds * (_arch_factor(plan) if re.search(r"\.cu\b", step) else 1)
 
 
 def _release_size(plan: Plan) -> float:
