@@ -119,6 +119,12 @@ add_library(torch_cpu SHARED ${{sources}})
 target_include_directories(torch_cpu PRIVATE src)
 file(GLOB flagged src/flagged*.cpp)
 set_property(SOURCE ${{flagged}} PROPERTY COMPILE_DEFINITIONS FLAG=7)
+foreach(name first second)
+  if(EXISTS ${{CMAKE_SOURCE_DIR}}/src/${{name}})
+    add_subdirectory(src/${{name}})
+    target_link_libraries(torch_cpu PRIVATE ${{name}})
+  endif()
+endforeach()
 """
 
 
@@ -142,7 +148,7 @@ def project(kepler_plan, toolchain, cmake4, empty_home):
                 "CUDAARCHS": "35",
                 "TORCHKILN_GCC_MAJOR": "9",
                 "TORCHKILN_UNITY": UNITY.model_dump_json(),
-                "TORCHKILN_UNITY_TARGETS": "torch_cpu;absent",
+                "TORCHKILN_UNITY_TARGETS": "torch_cpu;first;second;absent",
                 **{
                     f"CMAKE_{language}_COMPILER_LAUNCHER": str(launcher(space))
                     for language in ("CXX", "CUDA")
@@ -215,6 +221,21 @@ def test_no_source_is_initialised_before_a_custom_class_that_came_first(project)
         assert built.groups == [["a.cpp", "uses.cpp"]]
         built.run("ninja", "-Cbuild")
         assert built.values("uses") == "[7]"
+
+
+@pytest.mark.real_tools
+def test_a_source_of_two_static_libraries_is_linked_once(project):
+    declared = 'extern "C" int first_a(), second_b(), shared();'
+    sources = {
+        "both/shared.cpp": function("shared", 4),
+        "main.cpp": function("all", "first_a() + second_b() + shared()", declared),
+    }
+    for name in ("first", "second"):
+        sources[f"{name}/CMakeLists.txt"] = f"add_library({name} STATIC a.cpp b.cpp ../both/shared.cpp)"
+        sources |= {f"{name}/{stem}.cpp": function(f"{name}_{stem}", 2) for stem in "ab"}
+    with project(sources) as built:
+        built.run("ninja", "-Cbuild")
+        assert (built.groups, built.values("all")) == ([["a.cpp", "b.cpp"]] * 2, "[8]")
 
 
 @pytest.mark.real_tools
