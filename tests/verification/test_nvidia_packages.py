@@ -7,6 +7,7 @@ import zipfile
 import pytest
 from verification.samples import make_wheel
 
+from torchkiln.fetching.cache import accessing
 from torchkiln.model.options import Options
 from torchkiln.model.workspace import Workspace
 from torchkiln.planning.resolver import resolve
@@ -51,6 +52,12 @@ def test_pip_brings_just_the_packages_that_the_wheel_loads_and_it_finds_them(rep
     assert [path.parent.name for path in site.glob("nvidia/*/lib")] == ["cuda_runtime"]
     found = subprocess.check_output(["ldd", site / "torch/lib/libc10.so"], text=True)
     assert f"libcudart.so.11.0 => {site}/torch/lib/../../nvidia/cuda_runtime/lib/" in found
+
+
+def test_a_second_python_does_not_download_them_again(plan):
+    first = nvidia_wheels(plan)
+    with accessing(offline=True):
+        assert nvidia_wheels(plan.model_copy(update={"python": "3.13"})) == first
 
 
 def test_a_library_that_no_package_holds_is_not_left_out_silently(repair):

@@ -45,7 +45,8 @@ def nvidia_wheels(plan: Plan) -> dict[str, Path]:
     """The file of each pin in `plan.nvidia_packages`."""
     if not plan.nvidia_packages:
         return {}
-    files = {parse_wheel_filename(each.name)[0]: each for each in _wheels(plan, list(plan.nvidia_packages))}
+    wheels = _wheels(plan, list(plan.nvidia_packages), any_python=True)
+    files = {parse_wheel_filename(each.name)[0]: each for each in wheels}
     return {pin: files[canonicalize_name(Requirement(pin).name)] for pin in plan.nvidia_packages}
 
 
@@ -79,7 +80,7 @@ def _processor(plan: Plan) -> str:
     return "x86_64" if plan.platform.endswith("x86_64") else "aarch64"
 
 
-def _wheels(plan: Plan, requirements: list[str]) -> list[Path]:
+def _wheels(plan: Plan, requirements: list[str], *, any_python: bool = False) -> list[Path]:
     """pip would judge each dependency's markers by this machine, so it is told every package by name."""
 
     def download() -> list[Path]:
@@ -95,7 +96,8 @@ def _wheels(plan: Plan, requirements: list[str]) -> list[Path]:
             needs = [Requirement(text) for texts in found for text in texts]
         return sorted(wheels.values())
 
-    return download_once(f"{' '.join(requirements)} for Python {plan.python} on {plan.platform}", download)
+    python = "3" if any_python else plan.python
+    return download_once(f"{' '.join(requirements)} for Python {python} on {plan.platform}", download)
 
 
 def _merge(needs: list[Requirement], wanted: dict[str, Requirement]) -> list[str]:
