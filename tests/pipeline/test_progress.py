@@ -94,6 +94,8 @@ def test_the_time_left_follows_the_cache(plan, cuda, cpp):
         ("kepler-1.13", "3.5 3.7", "steps-1.13-two.tsv", 3, 0.3),
         ("kepler-1.13", "3.5 3.7", "steps-1.13-second-python.tsv", 16, 0.65),
         ("kepler-2.6-registries", None, "steps-2.6-cold.tsv", 0, 0.25),
+        ("kepler-2.6-registries", None, "steps-2.6-resumed.tsv", 56, 0.37),
+        ("kepler-2.6-registries", None, "steps-2.6-second-python.tsv", 41, 0.71),
     ],
 )
 def test_the_time_left_is_mostly_within_a_quarter_on_real_logs(recipe, arch, log, steps_off, worst):
