@@ -61,8 +61,8 @@ def tests(session: nox.Session) -> None:
 @nox.session(python=False)
 def integration(session: nox.Session) -> None:
     """Run the tests with real compilers, servers and wheels. One that lacks its tool fails."""
-    # One process for each group in tests/conftest.py. They often wait, so three keep two cores busy.
-    _pytest(session, "-m", "real_tools", "--numprocesses=3", "--dist=loadgroup", "--no-skips")
+    # One process for each group in tests/conftest.py. They often wait, so four keep two cores busy.
+    _pytest(session, "-m", "real_tools", "--numprocesses=4", "--dist=loadgroup", "--no-skips")
 
 
 @nox.session(python=False)

@@ -18,13 +18,19 @@ from torchkiln.util.data import table
 from torchkiln.util.errors import Unavailable
 from torchkiln.util.locations import home
 
+REBUILDS = ("test_damage", "test_faults", "test_rebuilds", "test_stale")
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     # Tests that share a costly fixture, the tiny project's or Wine's, share a process.
+    # The tiny project's are half of all the work, so they get two.
     for item in items:
-        rest = "platforms" if item.path.parent.name == "platforms" else "others"
-        item.add_marker(pytest.mark.xdist_group("builds" if "kiln" in item.fixturenames else rest))
+        if "kiln" in item.fixturenames:
+            group = "rebuilds" if item.path.stem in REBUILDS else "builds"
+        else:
+            group = "platforms" if item.path.parent.name == "platforms" else "others"
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 def pytest_addoption(parser):
