@@ -2,6 +2,7 @@
 
 import json
 import random
+import signal
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from torchkiln.benchmark.measurements import Measurements
 from torchkiln.benchmark.rebuilds import Rebuild
 from torchkiln.benchmark.recorded import whole_cold_run
 from torchkiln.benchmark.report import report_lines, results_of
+from torchkiln.benchmark.resuming import timed_once
 from torchkiln.benchmark.sampling import MARGIN, take_sample
 from torchkiln.benchmark.timing import Sample, Stratum, Timing
 from torchkiln.compat.gpus import read_archs
@@ -142,6 +144,16 @@ def test_a_seed_gives_one_sample_and_one_that_is_cut_short_says_so():
     assert "A larger --sample" in "\n".join(report_lines(cut_short))
 
 
+def test_a_kept_timing_serves_only_its_own_trial_and_a_damaged_one_is_taken_again(tmp_path):
+    first, second = (Timing("a.cu", 5, ours, 0.5, 20, 60, 160) for ours in (10, 11))
+    assert timed_once(tmp_path, "a trial", lambda: first) == (first, False)
+    assert timed_once(tmp_path, "a trial", pytest.fail) == (first, True)
+    assert timed_once(tmp_path, "another", lambda: second) == (second, False)
+    for path in tmp_path.iterdir():
+        path.write_bytes(b"")
+    assert timed_once(tmp_path, "a trial", lambda: second) == (second, False)
+
+
 def test_a_manual_build_has_the_same_architectures_and_none_of_our_flags():
     ours = "g++ -O2 -Wp,-fmacro-prefix-map=/a=. --param=ggc-min-heapsize=1 -include /a/cmake_pch.hxx -c a.cpp"
     assert Command("a.cpp", Path(), tuple(ours.split()), 1).manual() == [["g++", "-O2", "-c", "a.cpp"]]
@@ -169,7 +181,16 @@ def test_a_build_is_measured_and_left_as_it_was(kiln):
     (cuda,) = report["sample"]["strata"]["CUDA files"]["timings"]
     assert None not in cuda.values()
     assert [each["project"] for each in report["extensions"]] == ["torchvision"]
-    printed = kiln.invoke("bench", "--cases", "one-card", "--sample", "1")
+
+    flags = ["--cases", "one-card", "--sample", "1", "--jobs", "1"]
+    with kiln.start("bench", *flags) as stopped:
+        first = next(line for line in stopped.stdout if " s, manual " in line)
+        stopped.send_signal(signal.SIGTERM)
+        stopped.communicate()
+    assert (stopped.returncode, kiln.processes()) == (130, [])
+    printed = kiln.invoke("bench", *flags)
+    assert f"{first.rstrip()}, from the run that was stopped" in printed
+    assert not list(kiln.home.glob("builds/*/timings"))
     assert [line.split("  ")[0] for line in printed.splitlines() if "Cold, " in line] == ["Cold, one card"]
     assert sorted(kiln.home.glob("builds/[!.]*")) == folders
     assert "wheel torch for 3.8: up to date" in kiln.invoke("build")

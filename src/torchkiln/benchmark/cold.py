@@ -10,9 +10,10 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from multiprocessing import get_context
+from multiprocessing import active_children, get_context
 from pathlib import Path
 
+from torchkiln.benchmark.resuming import timed_once, until_finished
 from torchkiln.benchmark.timing import Timing
 from torchkiln.compat import facts
 from torchkiln.compat.gpus import ArchList, read_archs
@@ -27,7 +28,7 @@ from torchkiln.sccache.session import compiler_cache
 from torchkiln.sccache.unity import is_group, members_of, with_values
 from torchkiln.stages.deps import deps
 from torchkiln.util.cpu_time import cpu_time_of
-from torchkiln.util.process import run
+from torchkiln.util.process import run, stop_build_processes
 from torchkiln.util.reporting import say
 
 _OUR_FLAGS = ("--param=ggc-min-heapsize", "-fmacro-prefix-map")
@@ -107,8 +108,24 @@ def ten_archs(plan: Plan) -> ArchList:
 def trial_timer(space: Workspace, jobs: int) -> Iterator[Callable[[Sequence[Trial]], Iterator[Timing]]]:
     env, launcher = tool_environment(space, deps(space)), platform_for(space.plan).launcher(space)
     # Processes, because each counts the time of all that runs below it.
-    with ProcessPoolExecutor(jobs, get_context("fork")) as workers:
-        yield partial(workers.map, partial(_time_trial, space, env, launcher))
+    with (
+        until_finished(space.root / "timings") as kept,
+        ProcessPoolExecutor(jobs, get_context("fork")) as workers,
+    ):
+        try:
+            yield partial(workers.map, partial(_run_trial, kept, partial(_time_trial, space, env, launcher)))
+        except BaseException:  # the pool would wait for its trials, which can take an hour
+            for worker in active_children():
+                worker.kill()
+            stop_build_processes(space.root)
+            raise
+
+
+def _run_trial(kept: Path, time: Callable[[Trial], Timing], trial: Trial) -> Timing:
+    timing, is_earlier = timed_once(kept, trial, partial(time, trial))
+    note = ", from the run that was stopped" * is_earlier
+    say(f"    {timing.file}: {timing.ours:.1f} s, manual {timing.manual:.1f} s{note}")
+    return timing
 
 
 def _time_trial(space: Workspace, env: dict[str, str], launcher: Path, trial: Trial) -> Timing:
@@ -138,5 +155,4 @@ def _time_trial(space: Workspace, env: dict[str, str], launcher: Path, trial: Tr
             (one,) = random.Random(f"{trial.seed} {timing.file}").choices(range(len(manual)), manual)
             manual_ten = timing.manual * seconds(wide.manual()[one]) / manual[one]
             timing = replace(timing, ours_ten=from_empty_cache(wide.words, 1)[0], manual_ten=manual_ten)
-    say(f"    {timing.file}: {ours:.1f} s, manual {timing.manual:.1f} s")
     return timing
