@@ -11,7 +11,9 @@ from torchkiln.model.record import Origin
 from torchkiln.model.workspace import Tool, Tools, Workspace
 from torchkiln.stages.sbom.document import add_bill_of_materials, revision
 from torchkiln.stages.sbom.libraries import copy_licences
+from torchkiln.stages.sbom.packages import packages_in
 from torchkiln.util.locations import home
+from torchkiln.util.stamps import ensure_cached
 
 ADDED = ["libcublas.so.11", "libcudnn_ops_infer.so.8", "libgomp-0123abcd.so.1.0.0", "libstray-0123abcd.so.1"]
 
@@ -72,6 +74,13 @@ def test_another_folder_and_cleaned_downloads_give_the_same_bytes(tmp_path, kepl
     shutil.copytree(home() / "licences", tmp_path / "home/licences")
     monkeypatch.setenv("TORCHKILN_HOME", str(tmp_path / "home"))
     assert contents(describe(tmp_path / "two", kepler_plan, tools)) == contents(first)
+
+
+def test_a_toolkit_that_is_not_condas_does_not_make_each_run_check_condas_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHKILN_HOME", str(tmp_path / "home"))
+    ensure_cached(tmp_path / "cuda", "inputs", lambda folder: {"nvcc": "11.2.152"})
+    assert packages_in(tmp_path / "cuda") == []
+    assert not (home() / "conda").exists()
 
 
 def test_windows_dlls_are_traced_to_nvidias_folders_and_the_venv(tmp_path, monkeypatch):

@@ -36,7 +36,7 @@ def deps(space: Workspace) -> Tools:
     def make_venv() -> None:
         reset_dir(space.venv).rmdir()
         pip(space, tools, "install", "pip>=21.3")  # Python 3.6 comes with one that knows too few wheel tags
-        pip(space, tools, "install", "--prefer-binary", *plan.toolchain.build_requirements)
+        pip(space, tools, "install", "--no-compile", "--prefer-binary", *plan.toolchain.build_requirements)
 
     inputs = (plan.toolchain.build_requirements, tools.python, SESSION)
     space.stage(f"venv {plan.python}", inputs, lambda: [space.venv], make_venv)

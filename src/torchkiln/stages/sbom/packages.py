@@ -69,8 +69,13 @@ def installed_from(root: Path) -> Facts:
 
 
 def _info(*name_version_build: str) -> Path:
-    name = "-".join(name_version_build)
-    return cached_licences(name, lambda: _checked(home() / "conda/packages") / name / "info", _copy_info)
+    name, packages = "-".join(name_version_build), home() / "conda/packages"
+
+    def source() -> Path | None:
+        # Other providers' facts come here on every run, and checking conda's cache takes a second.
+        return _checked(packages) / name / "info" if (packages / name).exists() else None
+
+    return cached_licences(name, source, _copy_info)
 
 
 @functools.cache
