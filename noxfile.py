@@ -61,8 +61,13 @@ def tests(session: nox.Session) -> None:
 @nox.session(python=False)
 def integration(session: nox.Session) -> None:
     """Run the tests with real compilers, servers and wheels. One that lacks its tool fails."""
-    # One process for each group in tests/conftest.py. They often wait, so four keep two cores busy.
-    _pytest(session, "-m", "real_tools", "--numprocesses=4", "--dist=loadgroup", "--no-skips")
+    _with_real_tools(session, "real_tools and not thorough")
+
+
+@nox.session(python=False)
+def thorough(session: nox.Session) -> None:
+    """Run the few tests with real tools that CI has no time for."""
+    _with_real_tools(session, "thorough")
 
 
 @nox.session(python=False)
@@ -77,6 +82,12 @@ def lint(session: nox.Session) -> None:
 def types(session: nox.Session) -> None:
     """Run mypy on the source."""
     session.run(sys.executable, "-m", "mypy")
+
+
+def _with_real_tools(session: nox.Session, marks: str) -> None:
+    # By the groups of tests/conftest.py, in its order. They often wait, so four keep two cores busy.
+    processes = ["--numprocesses=4", "--dist=loadgroup", "--no-loadscope-reorder"]
+    _pytest(session, "-m", marks, *processes, "--no-skips")
 
 
 def _pytest(session: nox.Session, *flags: str) -> None:

@@ -19,18 +19,21 @@ from torchkiln.util.errors import Unavailable
 from torchkiln.util.locations import home
 
 REBUILDS = ("test_damage", "test_faults", "test_rebuilds", "test_stale")
+LONGEST = ("builds", "rebuilds", "platforms")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    # Tests that share a costly fixture, the tiny project's or Wine's, share a process.
-    # The tiny project's are half of all the work, so they get two.
     for item in items:
-        if "kiln" in item.fixturenames:
-            group = "rebuilds" if item.path.stem in REBUILDS else "builds"
-        else:
-            group = "platforms" if item.path.parent.name == "platforms" else "others"
-        item.add_marker(pytest.mark.xdist_group(group))
+        item.add_marker(pytest.mark.xdist_group(group_of(item)))
+    items.sort(key=lambda item: group_of(item) not in LONGEST)  # so that none is left to run alone
+
+
+def group_of(item):
+    """Tests that share a costly fixture share a process. The tiny project's get two."""
+    if "kiln" in item.fixturenames:
+        return "rebuilds" if item.path.stem in REBUILDS else "builds"
+    return item.path.parent.name
 
 
 def pytest_addoption(parser):
@@ -94,4 +97,5 @@ def cmake4(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def cudnn(kepler_plan):
-    return provide_cudnn(kepler_plan).root
+    """8.7.0, as `cuda-11.4` has it. kepler-1.13's 8.2.1 is bzip2, and takes minutes to unpack."""
+    return provide_cudnn(resolve(Options(recipe="kepler-2.6-registries"))).root

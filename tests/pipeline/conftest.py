@@ -33,6 +33,7 @@ blas = "none"
 
 [toolchain]
 cuda_providers = ["nvidia"]
+cudnn_providers = ["pypi"]
 
 [projects.torch]
 source = {{ git = "{git}/torch", tag = "v1.13.1", commit = "{commits[torch]}" }}

@@ -164,6 +164,7 @@ def test_a_manual_build_has_the_same_architectures_and_none_of_our_flags():
 
 
 @pytest.mark.real_tools
+@pytest.mark.thorough
 def test_a_build_is_measured_and_left_as_it_was(kiln):
     kiln.set_recipe()
     kiln.forget_compiled_work()

@@ -1,4 +1,4 @@
-"""The cuda-11.4 recipe's variables, read by torch 2.1.2's CMake modules, with CUDA 11.2 and cuDNN 8.2.1."""
+"""The cuda-11.4 recipe's variables, read by torch 2.1.2's CMake modules, with CUDA 11.2 and cuDNN 8.7.0."""
 
 import re
 import shutil

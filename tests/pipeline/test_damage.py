@@ -125,6 +125,7 @@ def sound(kiln, tmp_path_factory):
 
 
 @pytest.mark.real_tools
+@pytest.mark.thorough
 @pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + int(os.environ.get("DAMAGE_CASES", 4))))
 def test_a_build_after_damage_to_one_file_gives_the_same_wheels(kiln, sound, tmp_path, seed):
     chance, areas = random.Random(seed), defaultdict(list)

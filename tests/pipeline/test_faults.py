@@ -79,6 +79,7 @@ def stop_during(kiln, stage, delay, stop):
     return build.returncode != 0
 
 
+@pytest.mark.thorough
 def test_builds_stopped_at_random_moments_end_in_the_same_wheels(kiln, reference):
     chance = random.Random(35)
     for _ in range(KILL_ROUNDS):

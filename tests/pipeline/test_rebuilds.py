@@ -57,6 +57,27 @@ def write_patch(kiln, name, text):
     return name
 
 
+# Those with torchvision come first: after `--only torch`, zlib and libpng are built again.
+def test_objects_outlast_a_package_that_comes_or_goes_but_not_its_next_version(tiny):
+    tiny.invoke("wheel")
+    tiny.invoke("wheel", "--only", "torch")
+    assert compiled(tiny) == []
+    tiny.invoke("wheel")
+    assert "libjpeg-turbo" in tiny.last_log()
+    assert not {"c10.cpp", "numbers.c", "add.cu"} & set(compiled(tiny))
+
+    stamp = max(tiny.home.glob("builds/*/stamps/configure-torch.json"), key=lambda path: path.stat().st_mtime)
+    stamp.write_text(re.sub(r'("conda:libjpeg-turbo":")', r"\g<1>0.", stamp.read_text()))
+    tiny.invoke("wheel")
+    assert {"c10.cpp", "numbers.c", "add.cu"} <= set(compiled(tiny))
+
+
+def test_a_dropped_png_stops_the_build_before_compiling(tiny):
+    tiny.set_recipe(vision='env = { TORCHVISION_USE_PNG = "0" }')
+    assert "torchvision was configured without png" in tiny.invoke("build", status=1)
+    assert "csrc/image.c" not in tiny.last_log()
+
+
 def test_a_new_flag_gets_past_the_cmake_cache_and_the_old_wheel_is_kept(tiny, tmp_path):
     tiny.invoke("build", "--only", "torch")
     old = tiny.wheel("torch").read_bytes()
@@ -66,20 +87,6 @@ def test_a_new_flag_gets_past_the_cmake_cache_and_the_old_wheel_is_kept(tiny, tm
     assert compiled(tiny) == ["c10.cpp", "numbers.c"]
     assert "clone torch: up to date" in screen
     assert old in [path.read_bytes() for path in tiny.wheelhouse.glob("replaced/*/torch-*.whl")]
-
-
-def test_objects_outlast_a_package_that_comes_or_goes_but_not_its_next_version(tiny):
-    tiny.invoke("wheel", "--only", "torch")
-    tiny.invoke("wheel")
-    assert "libjpeg-turbo" in tiny.last_log()
-    assert not {"c10.cpp", "numbers.c", "add.cu"} & set(compiled(tiny))
-    tiny.invoke("wheel", "--only", "torch")
-    assert compiled(tiny) == []
-
-    stamp = max(tiny.home.glob("builds/*/stamps/configure-torch.json"), key=lambda path: path.stat().st_mtime)
-    stamp.write_text(re.sub(r'("conda:libjpeg-turbo":")', r"\g<1>0.", stamp.read_text()))
-    tiny.invoke("wheel")
-    assert {"c10.cpp", "numbers.c", "add.cu"} <= set(compiled(tiny))
 
 
 def test_patches_apply_in_order_and_recompile_only_what_they_touch(tiny, tmp_path):
@@ -112,12 +119,6 @@ def test_a_dropped_cuda_stops_the_build_before_compiling(tiny):
     for _ in range(2):  # the failed configuration must not count as done
         assert "torch was configured without cuda" in tiny.invoke("build", "--only", "torch", status=1)
         assert compiled(tiny) == []
-
-
-def test_a_dropped_png_stops_the_build_before_compiling(tiny):
-    tiny.set_recipe(vision='env = { TORCHVISION_USE_PNG = "0" }')
-    assert "torchvision was configured without png" in tiny.invoke("build", status=1)
-    assert "csrc/image.c" not in tiny.last_log()
 
 
 def test_a_compiler_error_ends_with_its_diagnosis(tiny):
@@ -153,8 +154,9 @@ def test_a_wheel_without_code_for_the_plan_stays_out_of_the_wheelhouse(tiny):
 
 
 def test_bundle_none_leaves_cudnn_and_its_parts_to_the_machine(tiny, tmp_path):
-    flags = ["--only", "torch", "--bundle", "none", "--cudnn", "8.2.1"]
-    tiny.invoke("build", *flags)
+    flags = ["--only", "torch", "--cudnn", "8.7.0"]
+    tiny.invoke("wheel", *flags)
+    assert "wheel torch for 3.8: up to date" in tiny.invoke("build", *flags, "--bundle", "none")
     wheel = tiny.wheelhouse / "torch-1.13.1+cu112-cp38-cp38-linux_x86_64.whl"
     record = wheel.with_name(f"{wheel.name}.json")
     left, names = json.loads(record.read_text())["left_to_machine"], zipfile.ZipFile(wheel).namelist()

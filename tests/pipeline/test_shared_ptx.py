@@ -138,6 +138,7 @@ def test_the_code_is_that_of_plain_nvcc_whatever_differs(compiling, toolchain, r
     assert (older.replace(b"sm_70", b"sm_80") == newer) == (respect == "nothing")
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("release", "oldest"), [("11.2", 35), ("12.6", 50)])
 def test_each_architecture_gets_its_own_math_functions(compiling, toolkits, release, oldest):
     pairs = {int(newer): int(older) for newer, older in PAIRS.items() if int(older) >= oldest}

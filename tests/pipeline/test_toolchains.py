@@ -37,9 +37,18 @@ def test_an_installed_toolkit_is_used_only_for_its_own_version(toolchain, monkey
 @pytest.mark.real_tools
 def test_an_installed_cudnn_gets_the_standard_layout(cudnn, empty_home, monkeypatch):
     monkeypatch.setenv("CUDNN_ROOT", str(cudnn))
-    tool = provide_cudnn(plan_with(["installed"], recipe="kepler-1.13"))
-    assert tool.version == "8.2.1, from installed"
+    tool = provide_cudnn(plan_with(["installed"], recipe="kepler-1.13", cudnn="8.7.0"))
+    assert tool.version == "8.7.0, from installed"
     assert (tool.root / "lib/libcudnn_ops_infer.so.8").samefile(cudnn / "lib/libcudnn_ops_infer.so.8")
+
+
+@pytest.mark.real_tools
+def test_condas_cudnn_comes_without_its_toolkit():
+    # The oldest that is not packed with bzip2.
+    tool = provide_cudnn(plan_with(["conda"], cuda="11.8", arch="6.1", cudnn="8.9.7"))
+    assert tool.version == "8.9.7, from conda"
+    assert (tool.root / "lib/libcudnn.so").exists()
+    assert not list(tool.root.glob("lib/libcudart*"))
 
 
 @pytest.mark.real_tools
@@ -54,7 +63,7 @@ def test_a_toolkit_with_cudnn_copied_in_and_cublas_elsewhere(
     (root / "include/cudnn_version.h").write_text("#define CUDNN_MINOR 6\n")
     (tmp_path / "use.cu").write_text(
         "#include <cublas_v2.h>\n#include <cudnn_version.h>\n"
-        'static_assert(CUDNN_MINOR == 2, "another cuDNN");\n'
+        'static_assert(CUDNN_MINOR == 7, "another cuDNN");\n'
         "__global__ void kernel() {}\nint main() { return cublasDestroy(nullptr); }\n"
     )
 

@@ -72,7 +72,7 @@ def test_host_config_has_the_tables_compiler_limits(toolchain):
 def test_cudnn_has_code_for_all_that_a_plan_pairs_it_with(toolchain, cudnn):
     library = next(cudnn.glob("lib*/libcudnn_ops_train.so.8"))
     held = archs_in(output(toolchain.cuda / "bin/cuobjdump", "--list-elf", library))
-    archs = plan("--torch 1.13 --cuda 11.2 --cudnn 8.2.1").archs
+    archs = plan("--torch 1.13 --cuda 11.2 --cudnn 8.7.0").archs
     assert min(held) == archs[0] == "3.5"
     assert all(any(facts.runs_on(code, arch) for code in held) for arch in archs)
 

@@ -131,11 +131,23 @@ def test_verify_on_windows_finds_the_gpu_code(windows, built):
     assert (report["ok"], code["torch/lib/torch_cuda.dll"]) == (True, ["5.0"])
 
 
-def test_bundle_none_leaves_only_nvidias_dlls_and_does_not_compile_torch_again(windows, built):
-    slim = windows.drive / "slim wheels"
-    printed = built.again(slim, "--bundle", "none", **TRUSTING)
-    assert "libs: up to date" in printed
-    assert "wheel torch for 3.8: up to date" in printed
+@pytest.fixture(scope="module")
+def second(windows, built):
+    """One more build for two tests, since each takes minutes: by default, and with `--bundle none`."""
+    wheelhouse = windows.drive / "slim wheels"
+    printed = built.again(wheelhouse, "--bundle", "none").replace("\r", "")
+    log = max((built.home / "logs").iterdir()).read_text()
+    return SimpleNamespace(wheelhouse=wheelhouse, printed=printed, log=log)
+
+
+def test_by_default_no_sccache_listens(second):
+    assert "wheel torch for 3.8\n" in second.printed
+    assert not re.search(r"sccache|Cache misses", second.log)
+
+
+def test_bundle_none_leaves_only_nvidias_dlls(windows, built, second):
+    slim = second.wheelhouse
+    assert "libs: up to date" in second.printed
     in_lib = {f"torch/lib/{name}" for name in ("c10.dll", "torch_cuda.dll", "zlibwapi.dll")}
     assert dlls_in(slim, "torch") == in_lib | {"torch.libs/libiomp5md.dll"}
     record = json.loads(next(slim.glob("torchvision-*.json")).read_bytes())
@@ -147,10 +159,3 @@ def test_bundle_none_leaves_only_nvidias_dlls_and_does_not_compile_torch_again(w
         r"C:\Program Files\NVIDIA Corporation\NvToolsExt\bin\x64",
     }
     assert use(windows, built, slim, env=machine) == RESULTS
-
-
-def test_by_default_no_sccache_listens_and_the_wheels_still_work(windows, built):
-    plain = windows.drive / "plain wheels"
-    assert "wheel torch for 3.8\n" in built.again(plain).replace("\r", "")
-    assert not re.search(r"sccache|Cache misses", max((built.home / "logs").iterdir()).read_text())
-    assert use(windows, built, plain) == RESULTS

@@ -1,4 +1,4 @@
-"""The check of cuDNN's parts, on the real cuDNN 8.2.1, whose loader aborts where there is no driver."""
+"""The check of cuDNN's parts, on the real cuDNN 8.7.0, whose loader aborts where there is no driver."""
 
 import json
 import os
@@ -19,7 +19,8 @@ SMOKE = Path(torchkiln.smoke.__file__).parent
 def test_a_missing_part_fails_and_a_missing_driver_does_not(cudnn, toolchain, tmp_path, has_driver, left_out):
     (tmp_path / "torch/lib").mkdir(parents=True)
     (tmp_path / "torch/__init__.py").touch()
-    for part in cudnn.glob("lib/*.so.8"):
+    its_needs = [*toolchain.cuda.glob("lib64/libcublas*.so.11"), toolchain.cuda / "lib64/libnvrtc.so"]
+    for part in [*cudnn.glob("lib/*.so.8"), *its_needs]:
         if part.name != left_out:
             (tmp_path / "torch/lib" / part.name).symlink_to(part)
     for name in ("libcuda.so", "libcuda.so.1") if has_driver else ():

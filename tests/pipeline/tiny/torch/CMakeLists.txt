@@ -3,9 +3,8 @@ project(Torch C CXX)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 # Like torch, it goes on without a CUDA that it cannot use.
-include(CheckLanguage)
-check_language(CUDA)
-if(NOT CMAKE_CUDA_COMPILER)
+execute_process(COMMAND "$ENV{CUDACXX}" --version RESULT_VARIABLE nvcc_failed OUTPUT_QUIET)
+if(nvcc_failed)
   message(WARNING "Not compiling with CUDA. Suppress this warning with -DUSE_CUDA=OFF.")
   set(USE_CUDA OFF)
 endif()
