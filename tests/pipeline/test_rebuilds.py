@@ -67,7 +67,8 @@ def test_objects_outlast_a_package_that_comes_or_goes_but_not_its_next_version(t
     assert not {"c10.cpp", "numbers.c", "add.cu"} & set(compiled(tiny))
 
     stamp = max(tiny.home.glob("builds/*/stamps/configure-torch.json"), key=lambda path: path.stat().st_mtime)
-    stamp.write_text(re.sub(r'("conda:libjpeg-turbo":")', r"\g<1>0.", stamp.read_text()))
+    stamp.write_text(re.sub(r'("(conda:libjpeg-turbo|inputs)":")', r"\g<1>0.", stamp.read_text()))
+    stamp.with_name("wheel-torch-for-3.8.json").unlink()
     tiny.invoke("wheel")
     assert {"c10.cpp", "numbers.c", "add.cu"} <= set(compiled(tiny))
 
