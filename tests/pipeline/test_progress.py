@@ -10,12 +10,13 @@ import pytest
 from torchkiln.model.options import Options
 from torchkiln.model.times import Compiles
 from torchkiln.model.workspace import Workspace
-from torchkiln.planning.costs import compile_minutes, finishing_minutes
+from torchkiln.planning.costs import compile_minutes, finishing_minutes, step_seconds
 from torchkiln.planning.resolver import resolve
 from torchkiln.stages.support import compiling
 from torchkiln.stages.support.compile_progress import CompileProgress
 from torchkiln.stages.support.forecast import Forecast
 
+JOBS = 2
 CUDA = [f"CMakeFiles/torch_cuda.dir/{number}.unity.cu.o" for number in range(40)]
 CPP = [f"CMakeFiles/torch_cpu.dir/{number}.unity.cpp.o" for number in range(200)]
 
@@ -36,7 +37,7 @@ class Watched:
             compiles or Compiles(),
             lambda share, left: self.shown.append((self.now, share, left)),
             speed=speed,
-            jobs=2,
+            jobs=JOBS,
             clock=lambda: self.now,
         )
 
@@ -86,26 +87,37 @@ def test_the_time_left_follows_the_cache(plan, cuda, cpp):
     assert all(left == pytest.approx(end - now, rel=0.3) for now, _, left in watched.shown if now > end / 2)
 
 
+def steps_of(log):
+    """When each step ended, and its name."""
+    _, *lines = Path(__file__).with_name(f"steps-{log}.tsv").read_text().splitlines()
+    return [(int(ended), f"CMakeFiles/{name}") for ended, name in (line.split("\t") for line in lines)]
+
+
+def speed_in(plan, log):
+    steps = steps_of(log)
+    return sum(step_seconds(plan, name) for _, name in steps) / (JOBS * steps[-1][0])
+
+
 @pytest.mark.parametrize(
-    ("recipe", "arch", "log", "steps_off", "worst"),
+    ("recipe", "arch", "log", "earlier", "steps_off", "worst"),
     [
-        ("kepler-2.6-registries", None, "steps-2.6.tsv", 0, 0.25),
-        ("kepler-1.13", None, "steps-1.13.tsv", 1, 0.3),
-        ("kepler-1.13", "3.5 3.7", "steps-1.13-two.tsv", 3, 0.3),
-        ("kepler-1.13", "3.5 3.7", "steps-1.13-second-python.tsv", 16, 0.65),
-        ("kepler-2.6-registries", None, "steps-2.6-cold.tsv", 0, 0.25),
-        ("kepler-2.6-registries", None, "steps-2.6-resumed.tsv", 56, 0.37),
-        ("kepler-2.6-registries", None, "steps-2.6-second-python.tsv", 41, 0.71),
+        ("kepler-2.6-registries", None, "2.6", None, 0, 0.25),
+        ("kepler-1.13", None, "1.13", None, 1, 0.3),
+        ("kepler-1.13", "3.5 3.7", "1.13-two", None, 3, 0.3),
+        ("kepler-1.13", "3.5 3.7", "1.13-second-python", "1.13-two", 23, 0.75),
+        ("kepler-2.6-registries", None, "2.6-cold", None, 0, 0.25),
+        ("kepler-2.6-registries", None, "2.6-resumed", "2.6-cold", 4, 0.27),
+        ("kepler-2.6-registries", None, "2.6-second-python", "2.6-cold", 36, 0.65),
     ],
 )
-def test_the_time_left_is_mostly_within_a_quarter_on_real_logs(recipe, arch, log, steps_off, worst):
-    plan = resolve(Options(recipe=recipe, arch=arch))
-    _, *rows = (line.split("\t") for line in Path(__file__).with_name(log).read_text().splitlines())
-    watched = Watched(alone(plan))
-    watched.progress.expect([], [f"CMakeFiles/{name}" for _, name in rows])
-    for ended, name in rows:
-        watched.finish([f"CMakeFiles/{name}"], int(ended) - watched.now)
-    end = watched.now + 60 * finishing_minutes(plan.projects[0])
+def test_the_time_left_is_mostly_within_a_quarter_on_real_logs(recipe, arch, log, earlier, steps_off, worst):
+    plan, steps = resolve(Options(recipe=recipe, arch=arch)), steps_of(log)
+    speed = speed_in(plan, earlier) if earlier else 1
+    watched = Watched(alone(plan), speed=speed)
+    watched.progress.expect([], [name for _, name in steps])
+    for ended, name in steps:
+        watched.finish([name], ended - watched.now)
+    end = watched.now + 60 * finishing_minutes(plan.projects[0]) / speed
     errors = [abs(left / (end - now) - 1) for now, _, left in watched.shown if now >= watched.now / 10]
     assert sum(error > 0.25 for error in errors) <= steps_off
     assert max(errors) < worst
