@@ -161,6 +161,8 @@ def test_a_manual_build_has_the_same_architectures_and_none_of_our_flags():
     assert cuda.manual() == [list(cuda.words)]
     (wide,) = cuda.for_archs(read_archs("3.5 8.6+PTX")).manual()
     assert [word.split("=")[-1] for word in wide[4::2]] == ["sm_35", "sm_86", "compute_86"]
+    (device,) = cuda.device_code(["6.1"], random.Random(0))
+    assert device == ["nvcc", "--cubin", "a.cu", "-gencode", "arch=compute_61,code=sm_61"]
 
 
 @pytest.mark.real_tools

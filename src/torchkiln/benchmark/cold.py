@@ -73,6 +73,12 @@ class Command:
         sources = members_of(self.source) if is_group(self.source) else [self.source]
         return [] if self.is_header else [with_values(words, {"-c": source}) for source in sources]
 
+    def device_code(self, archs: Sequence[str], chance: random.Random) -> list[list[str]]:
+        """What a further architecture adds to each manual command. Each source draws its own."""
+        narrowed = {arch: self.for_archs(ArchList.of([arch], ())).manual() for arch in archs}
+        drawn = (narrowed[chance.choice(archs)][number] for number in range(len(self.manual())))
+        return [["--cubin" if word == "-c" else word for word in words] for words in drawn]
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -147,12 +153,14 @@ def _time_trial(space: Workspace, env: dict[str, str], launcher: Path, trial: Tr
                 return [seconds([launcher, *words], env | cache) for _ in range(runs)]
 
         ours, hit = from_empty_cache(command.words, 2)
-        manual = [seconds(words) for words in command.manual()]
-        timing = Timing(Path(command.source).name, command.size, ours, hit, sum(manual))
+        timing = Timing(
+            Path(command.source).name, command.size, ours, hit, sum(map(seconds, command.manual()))
+        )
         if trial.for_ten:
-            wide = command.for_archs(ten_archs(space.plan))
-            # One source stands for its group. Drawn by its time, it gives the group's ratio without bias.
-            (one,) = random.Random(f"{trial.seed} {timing.file}").choices(range(len(manual)), manual)
-            manual_ten = timing.manual * seconds(wide.manual()[one]) / manual[one]
-            timing = replace(timing, ours_ten=from_empty_cache(wide.words, 1)[0], manual_ten=manual_ten)
+            # Plain nvcc compiles each architecture apart, so one of them stands for the rest.
+            ten, chance = ten_archs(space.plan), random.Random(f"{trial.seed} {timing.file}")
+            others = [arch for arch in ten.archs if arch not in space.plan.archs]
+            further = (len(ten.archs) - 1) * sum(map(seconds, command.device_code(others, chance)))
+            (ours_ten,) = from_empty_cache(command.for_archs(ten).words, 1)
+            timing = replace(timing, ours_ten=ours_ten, manual_ten=timing.manual + further)
     return timing
