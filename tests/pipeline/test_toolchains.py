@@ -44,7 +44,7 @@ def test_an_installed_cudnn_gets_the_standard_layout(cudnn, empty_home, monkeypa
 
 @pytest.mark.real_tools
 def test_condas_cudnn_comes_without_its_toolkit():
-    # The oldest that is not packed with bzip2.
+    # Unlike 8.2.1, it is not packed with bzip2.
     tool = provide_cudnn(plan_with(["conda"], cuda="11.8", arch="6.1", cudnn="8.9.7"))
     assert tool.version == "8.9.7, from conda"
     assert (tool.root / "lib/libcudnn.so").exists()

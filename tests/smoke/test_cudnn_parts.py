@@ -1,4 +1,4 @@
-"""The check of cuDNN's parts, on the real cuDNN 8.7.0, whose loader aborts where there is no driver."""
+"""The check of cuDNN's parts, on the real cuDNN 8.7.0, with and without a driver."""
 
 import json
 import os

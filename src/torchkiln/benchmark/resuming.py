@@ -19,7 +19,6 @@ class _Kept(Model):
 @contextlib.contextmanager
 def until_finished(folder: Path) -> Iterator[Path]:
     """A finished sample leaves nothing, so the next one measures afresh."""
-    folder.mkdir(exist_ok=True)
     yield folder
     remove(folder)
 
